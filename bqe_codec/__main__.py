@@ -1,0 +1,3 @@
+from bqe_codec.cli import run
+
+run()

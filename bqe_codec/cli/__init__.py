@@ -1,0 +1,53 @@
+"""The `bqe` command. Each subcommand imports what it needs when it runs, so that the light ones start at once."""
+
+import signal
+import sys
+
+import typer
+
+from bqe_codec.cli import coding, measuring, models, setup
+from bqe_codec.errors import describe
+
+_EXTRAS = {
+    "trimesh": "train",
+    "jinja2": "report",
+    "matplotlib": "report",
+    "distributed": "cluster",
+    "dask_jobqueue": "cluster",
+}
+
+app = typer.Typer(
+    help="Blind colour enhancement for G-PCC point cloud video.", add_completion=False, rich_markup_mode=None
+)
+for _command in (
+    *(setup.demo, setup.doctor, setup.patch, setup.env),
+    *(coding.decode, coding.enhance, coding.encode),
+    *(measuring.psnr, measuring.bdrate, measuring.ctc, measuring.conformance),
+    *(models.train, models.export),
+):
+    app.command()(_command)
+
+
+def main(argv: list[str]) -> int:
+    """Run one command. Any failure is one line on standard error."""
+    try:
+        return int(app(argv or ["--help"], prog_name="bqe", standalone_mode=False) or 0)
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception as error:
+        message = describe(error)
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            message = (
+                f"{error.name} is not installed: run `pip install '.[{_EXTRAS[error.name]}]'` in the bqe-codec checkout"
+            )
+        elif usage := getattr(error, "format_message", None):
+            message = usage()
+        print(f"bqe: {message}", file=sys.stderr)
+        return int(getattr(error, "exit_code", 1))
+
+
+def run() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C, unless told to carry on (nohup)
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,27 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Frames = Annotated[str, Argument(metavar="FRAMES", help="A folder, a quoted glob, a %04d pattern or one PLY file.")]
+Out = Annotated[str, Option("-o", "--output", metavar="OUT", help="A folder or a %04d pattern.")]
+CodecPath = Annotated[str | None, Option("--codec", envvar="BQE_CODEC", metavar="BIN", help="The tmc3 binary.")]
+ModelName = Annotated[
+    str, Option("--model", metavar="NAME|FILE", help="default, paper, or a trained or exported file.")
+]
+Device = Annotated[str | None, Option("--device", help="cpu, cuda or cuda:N. [default: CUDA if present]")]
+Threads = Annotated[int | None, Option("--threads", min=1, max=1024, help="CPU threads. [default: one for each core]")]
+KnownQp = Annotated[bool, Option("--known-qp", help="Use the stream's QP in place of the blind estimate.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def show(figures: object, text: str, as_json: bool) -> None:
+    from bqe_codec.text import to_json
+
+    print(to_json(figures) if as_json else text + "\n", end="")
+
+
+def components(figures: dict[str, float], form: str, unit: str) -> str:
+    names = {"y": "Y", "cb": "Cb", "cr": "Cr", "ycbcr": "YCbCr"}
+    return "  ".join(f"{name} {figures[key]:{form}}{unit}" for key, name in names.items())

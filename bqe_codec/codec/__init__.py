@@ -1,0 +1,1 @@
+"""Control of the user's codec: patching it, encoding and decoding."""

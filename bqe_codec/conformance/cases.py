@@ -1,0 +1,78 @@
+"""The conformance cases: small generated sequences, and how to code them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bqe_codec.codec.conditions import Options
+from bqe_codec.errors import BqeError
+from bqe_codec.frames.ply import Cloud
+from bqe_codec.frames.synthetic import ball
+
+_RADIUS = 40
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    frames: int = 3
+    condition: str = "c1-inter"
+    options: Options = field(default_factory=dict)
+    # By codec family: more options, or why the host itself cannot code the case.
+    hosts: Mapping[str, Options | str] = field(default_factory=dict)
+    qp: int = 34
+    mode: str = "plain"
+    attributes: tuple[str, ...] = ("color",)
+    duplicates: bool = False
+    enhanced: bool = True  # False: the colours must pass through untouched
+
+    def clouds(self) -> Iterator[Cloud]:
+        for time in range(self.frames):
+            cloud = ball(time, _RADIUS)
+            positions, rgb = cloud.positions, cloud.colours
+            if self.duplicates:
+                positions, rgb = np.r_[positions, positions[::7]], np.r_[rgb, rgb[::7] ^ 3]
+            others = {"refc": rgb[:, 1].astype("<u2")} if "reflectance" in self.attributes else {}
+            yield Cloud.of(positions, rgb, **others)
+
+
+_SLICES = {"sliceMaxPoints": 9000, "sliceMinPoints": 3000}
+_ONLY_RAHT = {"gestm": "GeS-TM has only RAHT"}
+_NO_REFLECTANCE = {"gestm": "GeS-TM aborts on reflectance"}
+_PREDICTING = {"transformType": 1, "levelOfDetailCount": 12, "adaptivePredictionThreshold": 64}
+_TRISOUP: dict[str, Options | str] = {
+    "tmc13": {"trisoupNodeSizeLog2": 2, "inferredDirectCodingMode": 0, "mergeDuplicatedPoints": 1},
+    "gestm": {"trisoupNodeSize": 4, "keepDuplicatedPoints": 0},
+}
+_MERGED: dict[str, Options | str] = {"tmc13": {"mergeDuplicatedPoints": 1}, "gestm": {"keepDuplicatedPoints": 0}}
+_LOSSLESS: dict[str, Options | str] = {"tmc13": _PREDICTING | {"qpChromaOffset": 0}, "gestm": {"lossless?": 1}}
+
+CASES = (
+    Case("one-frame", 1),
+    Case("two-frames", 2),
+    Case("inter", 5),
+    Case("three-periods", 11, options={"randomAccessPeriod": 4}),
+    Case("intra", condition="c1-intra"),
+    Case("slices", options=_SLICES),
+    Case("lifting", condition="c1-lifting", hosts=_ONLY_RAHT),
+    Case("predicting", condition="c1-intra", options=_PREDICTING, hosts=_ONLY_RAHT, qp=28),
+    Case("scaled-geometry", options={"codingScale": 0.5}, hosts=_MERGED),
+    Case("trisoup", condition="c1-intra", hosts=_TRISOUP),
+    Case("matrix-gbr", options={"colourMatrix": 0}),
+    Case("matrix-ycgco", options={"colourMatrix": 8, "internalBitdepth?": 14}),
+    Case("axes-zyx", options={"geometry_axis_order": 0}),
+    Case("duplicates", duplicates=True, hosts={"gestm": "GeS-TM aborts on duplicate points"}),
+    Case("reflectance", condition="c1-intra", attributes=("color", "reflectance"), hosts=_NO_REFLECTANCE),
+    Case("geometry-only", condition="c1-intra", attributes=(), enhanced=False),
+    Case("lossless", condition="c1-intra", options={"colourMatrix": 0}, hosts=_LOSSLESS, qp=4, enhanced=False),
+    Case("guided", 5, options={"randomAccessPeriod": 4}, mode="guided"),
+    Case("in-loop", 6, options={"randomAccessPeriod": 4}, mode="in-loop"),
+    Case("in-loop-slices", options=_SLICES, mode="in-loop", qp=28),
+)
+
+
+def chosen(names: list[str]) -> list[Case]:
+    if unknown := set(names) - {case.name for case in CASES}:
+        raise BqeError(f"no case named {unknown.pop()!r}; there are {', '.join(case.name for case in CASES)}")
+    return [case for case in CASES if not names or case.name in names]

@@ -1,0 +1,1 @@
+"""Test-condition runs and their reports."""

@@ -1,0 +1,1 @@
+"""Point cloud frames and the files that hold them."""

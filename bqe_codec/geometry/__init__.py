@@ -1,0 +1,1 @@
+"""Octree, motion and recolouring, in integer arithmetic that gives the same bits everywhere."""

@@ -1,0 +1,62 @@
+"""Finding where the codec's RAHT tree was anchored, from the block edges that it left in the colours.
+
+TMC13 anchors inter frames at the coding origin. Its intra frames, and GeS-TM's, start at the slice's corner.
+Decoded files may be offset from either.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bqe_codec.geometry.kernel import Array, Kernel, Span
+from bqe_codec.geometry.octree import FRACTION, Octree, find
+
+_PERIOD = 32
+_SAMPLES = 120_000
+# Row `a`: how many octree levels have a boundary just below each coordinate, for a tree anchored at `a`.
+_BOUNDARIES = np.array(
+    [[((x - a | _PERIOD) & -(x - a | _PERIOD)).bit_length() for x in range(_PERIOD)] for a in range(_PERIOD)]
+)
+
+
+@Kernel
+def _steps(span: Span, centre: Array, colour: Array, index: Array, stride: int, out: Array) -> None:
+    for s in range(*span):
+        i = s * stride
+        x, y, z = centre[i, 0] >> FRACTION, centre[i, 1] >> FRACTION, centre[i, 2] >> FRACTION
+        for axis in range(3):
+            j = find(index, 0, x - (axis == 0), y - (axis == 1), z - (axis == 2))
+            found = j < len(centre)
+            out[0, s, axis] = _PERIOD * (axis if found else 3) + (centre[i, axis] >> FRACTION) % _PERIOD
+            out[1, s, axis] = abs(colour[j, 0] - colour[i, 0]) if found else 0
+
+
+def _anchor_of(tree: Octree) -> tuple[int, ...]:
+    voxels, stride = tree.levels[0], len(tree) // _SAMPLES + 1
+    out = voxels.centre.new_empty(2, len(tree) // stride, 3)
+    _steps(out.shape[1], voxels.centre, voxels.colour, tree.index, stride, out)
+    bins, steps = out.flatten(1)
+    total, count = (torch.bincount(bins, w, 4 * _PERIOD).view(4, -1)[:3].cpu().numpy() for w in (steps.double(), None))
+    mean = (total.sum(1, keepdims=True) + 1) / (count.sum(1, keepdims=True) + 1)
+    excess = (total / mean - count) / (count.sum(1, keepdims=True) + 1)
+    fit = np.stack([np.roll(row, origin) for row, origin in zip(excess @ _BOUNDARIES.T, tree.origin, strict=True)])
+
+    def score(anchor: tuple[int, ...]) -> float:
+        return float(fit[range(3), np.mod(anchor, _PERIOD)].sum())
+
+    usual, free = max((0, 0, 0), tree.low, key=score), tuple(fit.argmax(axis=1).tolist())
+    return free if score(free) > 1.2 * score(usual) + 0.04 else usual
+
+
+class Anchoring:
+    """Builds each frame's tree on the codec's anchor, trying first what held for the frame before."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, ...] | None = (0, 0, 0)  # None: the frame's corner
+
+    def tree(self, voxels: Tensor, colours: Tensor) -> Octree:
+        guess = self._last or tuple(int(column.min()) for column in voxels.T)
+        tree = Octree(voxels, colours, guess)
+        anchor = _anchor_of(tree)
+        self._last = None if anchor == tree.low else anchor
+        return tree if anchor == guess else Octree(voxels, colours, anchor)

@@ -1,0 +1,80 @@
+"""One Numba source for the CPU and CUDA.
+
+A kernel is a function `f(span, ...)` that loops `for i in range(*span)` and writes only what belongs to item `i`,
+so that its result cannot depend on how the items are shared out. It is called as `f(count, ...)` with tensors.
+"""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import torch
+
+Array = Any  # a NumPy or CUDA array, as a kernel sees a tensor
+Span = tuple[int, int, int]
+
+_LEAST_ITEMS_PER_THREAD = 1024
+_CUDA_BLOCK = 128
+# Kernels allocate nothing, so they need no reference counts on their arrays.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that kernels call."""
+    return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(256, "bqe-kernel")  # threads start on demand
+
+
+def _convert(value: Any, view: Callable[[torch.Tensor], Array]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_convert(item, view) for item in value)
+    return view(value) if isinstance(value, torch.Tensor) else value
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._on_cpu = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+
+    def __call__(self, count: int, *args: Any) -> None:
+        if any(isinstance(arg, torch.Tensor) and arg.is_cuda for arg in args):
+            from numba import cuda
+
+            arrays = _convert(args, lambda tensor: cuda.as_cuda_array(tensor, sync=False))
+            self.on_cuda[count // _CUDA_BLOCK + 1, _CUDA_BLOCK](count, arrays)
+            return
+        arrays = _convert(args, torch.Tensor.numpy)
+        threads = max(1, min(torch.get_num_threads(), count // _LEAST_ITEMS_PER_THREAD))
+        first, *rest = [(count * i // threads, count * (i + 1) // threads, 1) for i in range(threads)]
+        others = [_workers().submit(self._on_cpu, span, *arrays) for span in rest]
+        self._on_cpu(first, *arrays)
+        for other in others:
+            other.result()
+
+    @functools.cached_property
+    def on_cuda(self) -> Any:
+        from numba import cuda
+
+        body = cuda.jit(device=True)(self._function)
+
+        def launch(count: int, args: tuple[Any, ...]) -> None:
+            body((cuda.grid(1), count, cuda.gridsize(1)), *args)
+
+        return cuda.jit(launch)
+
+
+def geometry_device(device: torch.device) -> torch.device:
+    """Where kernels run for a network on `device`: CUDA needs Numba's CUDA target (the `cuda` extra)."""
+    if device.type == "cuda":
+        from numba import cuda
+
+        if cuda.is_available():
+            cuda.select_device(device.index or 0)
+            return device
+    return torch.device("cpu")

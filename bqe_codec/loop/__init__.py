@@ -1,0 +1,1 @@
+"""The in-loop tools. Their arithmetic is frozen by the tool version in the stream."""

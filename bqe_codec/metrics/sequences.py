@@ -1,0 +1,43 @@
+"""`bqe psnr`: two sequences, frame by frame."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from bqe_codec.errors import BqeError
+from bqe_codec.frames.ply import read_ply
+from bqe_codec.frames.sequence import FrameFile, naming
+from bqe_codec.metrics.psnr import decibels, errors, weighted
+from bqe_codec.progress import progress
+
+_MOST_THREADS = 8
+
+
+def compare_frames(source: list[FrameFile], decoded: list[FrameFile], iwssim: bool = False) -> dict[str, Any]:
+    if len(source) != len(decoded):
+        raise BqeError(
+            f"the source ({source[0].path.parent}) has {len(source)} frames and the decoded sequence {len(decoded)}"
+        )
+
+    def measure(a: FrameFile, b: FrameFile) -> list[float]:
+        clouds = read_ply(a.path), read_ply(b.path)
+        with naming(f"{a.path} against {b.path}"):
+            figures: list[float] = decibels(errors(*clouds)).tolist()
+            if iwssim:
+                from bqe_codec.metrics.iwssim import projected_iw_ssim
+
+                figures.append(projected_iw_ssim(*clouds))
+        return figures
+
+    rows = []
+    with (
+        ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool,
+        progress("frames", len(source)) as report,
+    ):
+        for row in pool.map(measure, source, decoded):
+            rows.append(row)
+            report(len(rows))
+    means = np.mean(rows, axis=0)
+    return {**weighted(means[:3]), **({"iwssim": float(means[3])} if iwssim else {}), "frames": len(rows)}

@@ -1,0 +1,1 @@
+"""The BQE networks and their weights."""

@@ -1,0 +1,67 @@
+"""A model's configuration, which is stored with its weights."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from bqe_codec.errors import BqeError
+
+SHIPPED = Path(__file__).parent / "weights"
+NAMES = ("default", "paper")
+MAX_RADIUS = 8
+_MAX_WIDTH, _MAX_DEPTH = 1024, 16
+
+
+def model_path(name: str | Path) -> Path:
+    path = SHIPPED / f"{name}.safetensors" if name in NAMES else Path(name)
+    if not path.is_file():
+        raise BqeError(f"{name}: no such model; give a file or one of {', '.join(NAMES)}")
+    return path.absolute()
+
+
+@dataclass(frozen=True)
+class Config:
+    family: str = "default"  # or "paper"
+    radius: int = 4  # R: frames on each side; 0 is the paper's BQE_S
+    motion: bool = True  # default family: compensate motion before recolouring
+    tcca: bool = True
+    qe: bool = True
+    pe: bool = True  # paper family: distances in the attention
+    na: bool = True  # paper family: neighbourhood attention, or an MLP
+    widths: tuple[int, ...] = (32, 64, 64, 64, 64)  # default family: channels at each octree level
+    gathered: tuple[int, ...] = (16, 24, 32, 32, 32)  # of which so many go through the stencil
+    blocks: tuple[int, ...] = (2, 2, 2, 2, 1)  # on the way up; levels above the voxels have one more on the way down
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Config":
+        """Check `values`, which may come from a user's file."""
+        defaults = cls(radius=2) if values.get("family") == "paper" else cls()
+        settings = {field.name: getattr(defaults, field.name) for field in fields(cls)}
+        for name, given in values.items():
+            value = tuple(given) if isinstance(given, list) else given
+            if name not in settings:
+                raise BqeError(f"model setting {name!r} is unknown; there are {', '.join(settings)}")
+            valid = type(value) is type(settings[name])
+            if valid and isinstance(value, tuple):
+                limit = _MAX_DEPTH if name == "blocks" else _MAX_WIDTH
+                valid = len(value) == len(settings[name]) and all(type(n) is int and 0 < n <= limit for n in value)
+            elif valid and name in ("family", "radius"):
+                valid = value in (*NAMES, *range(MAX_RADIUS + 1))
+            if not valid:
+                raise BqeError(f"model setting {name} cannot be {given!r}")
+            settings[name] = value
+        return cls(**settings)
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        return tuple(offset for offset in range(-self.radius, self.radius + 1) if offset)
+
+    @property
+    def moved(self) -> tuple[int, ...]:
+        """The default family's motion-compensated references."""
+        return self.offsets if self.motion else ()
+
+    @property
+    def unmoved(self) -> tuple[int, ...]:
+        """Its references read in place. The adjacent ones show what inter prediction copied."""
+        return (-1, 1) if self.motion or not self.radius else self.offsets

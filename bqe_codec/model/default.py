@@ -1,0 +1,168 @@
+"""The `default` BQE: temporal cross-attention, a progressive extractor on the octree, and adaptive fusion."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bqe_codec.geometry.octree import ONE
+from bqe_codec.model.config import Config
+from bqe_codec.model.estimator import SpectrumEstimator
+from bqe_codec.model.features import COEFFICIENT_SHIFT, KEY, SPATIAL, temporal_kinds
+from bqe_codec.model.gather import take, tile_rows
+from bqe_codec.model.layers import LABELS, Blocks, Regroup, zeroed
+from bqe_codec.model.script import exported
+from bqe_codec.model.skeleton import fuse, level_label, soft_label
+
+_KEY_WIDTH = 24
+
+
+def _component_sums(kinds: list[int]) -> Tensor:
+    """(C, 8): adds up the channels that are differences of Y, of Cb and of Cr. Eight columns multiply fastest."""
+    return functional.one_hot(torch.tensor(kinds), 8).float() * (torch.arange(8) < 3)
+
+
+class Tcca(nn.Module):
+    """Equations 2 and 3 for each 4-voxel block: how far to trust each aligned frame, for each component."""
+
+    def __init__(self, references: int, learned: bool) -> None:
+        super().__init__()
+        self.learned = learned
+        self.query = nn.Sequential(nn.Linear(len(SPATIAL), 32), nn.ReLU(), nn.Linear(32, _KEY_WIDTH))
+        self.key = nn.Linear(2 * len(KEY), _KEY_WIDTH)
+        self.offset = nn.Parameter(0.3 * torch.randn(references * _KEY_WIDTH))
+        self.heads = zeroed(nn.Linear(_KEY_WIDTH, 8))
+
+    def forward(self, target: Tensor, keys: Tensor) -> Tensor:
+        """(B, SPATIAL) and (B, R, KEY) to (B, 3 R) weights. The target has the rest: its difference is zero."""
+        embedded = self.key(torch.cat([keys, keys - keys.mean(1, keepdim=True)], 2))
+        embedded = (embedded + self.offset.view(keys.shape[1], -1).to(embedded.dtype)).relu()
+        scores = self.heads(embedded * (1 + self.query(target))[:, None])[:, :, :3].transpose(1, 2).float()
+        weights = (scores.clamp(max=20) * float(self.learned)).exp() * (keys[:, None, :, -1] > 0)
+        return (weights / (1 + weights.sum(2, keepdim=True))).flatten(1).to(embedded.dtype)
+
+
+class Stage(nn.Module):
+    """One octree level above the voxels: the way down into it, and the way back up out of it."""
+
+    def __init__(self, config: Config, level: int) -> None:
+        super().__init__()
+        width, finer, gathered = config.widths[level], config.widths[level - 1], config.gathered[level]
+        self.level = level
+        self.entry = nn.Linear(len(SPATIAL), width)
+        self.down = Regroup(finer, width, config.gathered[level - 1], up=False)
+        self.encode = Blocks(1, width, gathered)
+        self.decode = Blocks(config.blocks[level], width, gathered)
+        self.up = Regroup(width, finer, config.gathered[level - 1], up=True)
+
+    def forward(self, finer: Tensor, own: Tensor, tree: dict[str, list[Tensor]], label: Tensor) -> Tensor:
+        x = self.down(finer, self.entry(own), tree["children"][self.level - 1], tree["slots"][self.level - 1])
+        out: Tensor = self.encode(x, tree["neighbours"][self.level], label)
+        return out
+
+    def back(self, x: Tensor, onto: Tensor, tree: dict[str, list[Tensor]], label: Tensor) -> Tensor:
+        x = self.decode(x, tree["neighbours"][self.level], label)
+        out: Tensor = self.up(x, onto, tree["slots"][self.level - 1], tree["children"][self.level - 1])
+        return out
+
+
+class Enhancement(nn.Module):
+    """Everything but the quality estimator; this part may run in bfloat16."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        references = len(config.moved + config.unmoved)
+        kinds, width = SPATIAL + temporal_kinds(references), config.widths[0]
+        self.spatial, self.values = len(SPATIAL), len(SPATIAL) + 3 * references
+        self.tcca = Tcca(references, config.tcca)
+        self.entry = nn.Linear(len(kinds), width, bias=False)
+        self.entry_fused = nn.Linear(8, width, bias=False)
+        self.entry_quality = zeroed(nn.Linear(LABELS, width))
+        self.level1, self.level2, self.level3, self.level4 = (Stage(config, level) for level in range(1, 5))
+        self.decode = Blocks(config.blocks[0], width, config.gathered[0])
+        self.gates = zeroed(nn.Linear(width, len(kinds)))
+        self.fused_gate = zeroed(nn.Linear(width, 8))
+        self.residual = zeroed(nn.Linear(width, 8, bias=False))
+        self.kinds: Tensor
+        self.key_kinds: Tensor
+        self.sums: Tensor
+        self.register_buffer("kinds", torch.tensor(kinds), persistent=False)
+        self.register_buffer("key_kinds", torch.tensor(KEY), persistent=False)
+        self.register_buffer("sums", _component_sums(kinds), persistent=False)
+
+    def _scaled(self, features: Tensor, scale: Tensor) -> Tensor:
+        return features.to(scale.dtype).mul_(scale[: features.shape[-1]]).clamp_(-8, 8)
+
+    def _enter(self, x: Tensor, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Equation 4: the attention's output, and the first features."""
+        fused = (weights * x[:, self.spatial : self.values]) @ self.sums[self.spatial : self.values]
+        return fused, torch.addmm(functional.linear(x, self.entry.weight, bias), fused, self.entry_fused.weight.t())
+
+    def _leave(self, features: Tensor, x: Tensor, fused: Tensor) -> Tensor:
+        """A residual, plus a weight for each voxel on each difference: from neighbours, references and their fusion."""
+        filtered = (self.gates(features) * x) @ self.sums
+        out: Tensor = 0.1 * (filtered + self.residual(features)) + fused * (0.4 + 0.3 * self.fused_gate(features))
+        return out[:, :3]
+
+    def forward(self, inputs: dict[str, list[Tensor]], scales: Tensor, label: Tensor, taps: Tensor) -> Tensor:
+        features, slots, scale = inputs["features"], inputs["slots"], scales[self.kinds]
+        blocks = self._scaled(features[2], scale)
+        keys, tile = self._scaled(inputs["keys"][0], scales[self.key_kinds]), tile_rows(scale)
+        attention = torch.cat([self.tcca(a, b) for a, b in zip(blocks.split(tile), keys.split(tile))])  # noqa: B905
+        block_of, bias = slots[1].index_select(0, slots[0] >> 3) >> 3, self.entry_quality(label)
+        if self.training:
+            x = self._scaled(features[0], scale)
+            fused, voxels = self._enter(x, take(attention, block_of), bias)
+            return self._leave(self._extract(voxels, inputs, scale, label, taps), x, fused).float()
+        count = len(block_of)
+        fused, voxels = scale.new_empty(count, 8), scale.new_empty(count, len(bias))
+        for at in range(0, count, tile):
+            weights = take(attention, block_of[at : at + tile])
+            tiles = self._enter(self._scaled(features[0][at : at + tile], scale), weights, bias)
+            fused[at : at + tile], voxels[at : at + tile] = tiles
+        voxels = self._extract(voxels, inputs, scale, label, taps)
+        out = scale.new_empty(count, 3, dtype=torch.float32)
+        for at in range(0, count, tile):
+            x = self._scaled(features[0][at : at + tile], scale)
+            out[at : at + tile] = self._leave(voxels[at : at + tile], x, fused[at : at + tile])
+        return out
+
+    def _extract(
+        self, x0: Tensor, inputs: dict[str, list[Tensor]], scale: Tensor, label: Tensor, taps: Tensor
+    ) -> Tensor:
+        """The progressive extractor. Its three taps reach nodes of 4, 8 and 16 voxels."""
+        features = inputs["features"]
+        x1 = self.level1(x0, self._scaled(features[1], scale), inputs, label)
+        low = self.level2(x1, self._scaled(features[2], scale), inputs, label)
+        x3 = self.level3(low, self._scaled(features[3], scale), inputs, label)
+        x4 = self.level4(x3, self._scaled(features[4], scale), inputs, label)
+        medium = self.level3.back(x3.clone(), low.clone(), inputs, label)
+        high = self.level3.back(self.level4.back(x4, x3, inputs, label), low.clone(), inputs, label)
+        x1 = self.level2.back(fuse([low, medium, high], taps), x1, inputs, label)
+        out: Tensor = self.decode(self.level1.back(x1, x0, inputs, label), inputs["neighbours"][0], label)
+        return out
+
+
+class DefaultBqe(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.adaptive, self.labels, self.one, self.coefficient_one = config.qe, LABELS, ONE, ONE >> COEFFICIENT_SHIFT
+        self.estimator = SpectrumEstimator()
+        self.enhancement = Enhancement(config)
+
+    @exported
+    def estimate(self, spectrum: Tensor) -> Tensor:
+        out: Tensor = self.estimator(spectrum)
+        return out
+
+    def forward(self, inputs: dict[str, list[Tensor]], qp: float) -> Tensor:
+        """`network_inputs` and the QP, estimated or known, to (V, 3) corrections of YCbCr, 0..255."""
+        like = self.enhancement.sums
+        at = torch.tensor(qp if self.adaptive else 37.0, device=like.device)
+        taps = level_label(at if self.adaptive else at + 100)  # without QE, the deepest tap alone
+        label = soft_label(at, torch.linspace(12, 54, self.labels, device=like.device), 6.0)
+        # Coding error grows about as the step's square root, and is smaller in chroma.
+        error = 3 * 2 ** ((at - 22) / 13) * torch.tensor([1.0, 0.5, 0.5], device=like.device)
+        step = 2 ** ((at[None] - 4) / 6)
+        scales = 1 / torch.cat([error * self.one, step * self.coefficient_one, torch.full_like(step, self.one)])
+        out: Tensor = self.enhancement(inputs, scales.to(like.dtype), label.to(like.dtype), taps) * error
+        return out

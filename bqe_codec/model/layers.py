@@ -1,0 +1,85 @@
+"""Layers on the octree. In inference they go through a level tile by tile, in place, which leaves no seams."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bqe_codec.geometry.octree import TAPS
+from bqe_codec.model.gather import Convolve, Rearrange, padded, take, tile_rows
+from bqe_codec.model.script import eager_only
+
+LABELS = 6  # length of the quality label that conditions each layer
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Block(nn.Module):
+    """x + MLP(x, stencil convolution of a projection of x), biased by the quality label."""
+
+    def __init__(self, width: int, gathered: int, hidden: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, gathered)
+        self.stencil = nn.Linear(TAPS * gathered, gathered, bias=False)
+        self.mix = nn.Linear(gathered + width, hidden, bias=False)
+        self.quality = zeroed(nn.Linear(LABELS, hidden))
+        self.out = zeroed(nn.Linear(hidden, width, bias=False))
+        for layer in (self.project, self.stencil, self.mix):
+            nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
+
+    def _finish(self, x: Tensor, around: Tensor, bias: Tensor) -> Tensor:
+        hidden = functional.linear(torch.cat([around, x], 1), self.mix.weight, bias).relu_()
+        return torch.addmm(x, hidden, self.out.weight.t())
+
+    @eager_only
+    def _convolve(self, rows: Tensor, neighbours: Tensor) -> Tensor:
+        out: Tensor = Convolve.apply(rows, self.stencil.weight.to(rows.dtype), neighbours)
+        return out
+
+    def forward(self, x: Tensor, neighbours: Tensor, label: Tensor) -> Tensor:
+        bias = self.quality(label)
+        if self.training:
+            return self._finish(x, self._convolve(self.project(x), neighbours), bias)
+        source, tile = padded(self.project(x)), tile_rows(x)
+        for rows, part in zip(x.split(tile), neighbours.split(tile)):  # noqa: B905 (TorchScript has no `strict`)
+            rows.copy_(self._finish(rows, self.stencil(take(source, part)), bias))
+        return x
+
+
+class Blocks(nn.Module):
+    def __init__(self, count: int, width: int, gathered: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Block(width, gathered, width * 3 // 2) for _ in range(count))
+
+    def forward(self, x: Tensor, neighbours: Tensor, label: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, neighbours, label)
+        return x
+
+
+class Regroup(nn.Module):
+    """Moves features between children and parents through `narrow` channels for each octant."""
+
+    def __init__(self, source: int, target: int, narrow: int, up: bool) -> None:
+        super().__init__()
+        self.narrow = narrow
+        self.before = nn.Linear(source, narrow * (8 if up else 1))
+        self.after = nn.Linear(narrow * (1 if up else 8), target, bias=False)
+
+    @eager_only
+    def _rearrange(self, rows: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+        out: Tensor = Rearrange.apply(rows, index, inverse)
+        return out
+
+    def forward(self, x: Tensor, onto: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+        """`onto` plus what `index` brings from `x`."""
+        rows = self.before(x).view(-1, self.narrow)
+        if self.training:
+            return torch.addmm(onto, self._rearrange(rows, index, inverse), self.after.weight.t())
+        source, tile = padded(rows) if index.dim() > 1 else rows, tile_rows(x)
+        for own, part in zip(onto.split(tile), index.split(tile)):  # noqa: B905
+            own.addmm_(take(source, part), self.after.weight.t())
+        return onto

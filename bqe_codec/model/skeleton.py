@@ -1,0 +1,51 @@
+"""What both model families share: the paper's soft labels and fusion, and the interface that drives them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bqe_codec.geometry.octree import Octree
+from bqe_codec.geometry.shot import Shot
+from bqe_codec.model.config import Config
+
+Inputs = dict[str, list[Tensor]]
+Correction = Callable[[], Tensor]  # gives (V, 3) float32 to add to YCbCr, 0..255
+
+
+def soft_label(qp: Tensor, centres: Tensor, sigma: float) -> Tensor:
+    """Equation 7: (..., C) Gaussian weights of each QP on the centres, summing to 1."""
+    return torch.softmax(-0.5 * ((qp[..., None] - centres) / sigma) ** 2, dim=-1)
+
+
+def level_label(qp: Tensor) -> Tensor:
+    """Equations 6 and 7: (..., 3) weights of low, medium and high distortion."""
+    return soft_label(qp, torch.tensor([25.0, 37.0, 48.5], device=qp.device), 5.0)
+
+
+def fuse(taps: list[Tensor], weights: Tensor) -> Tensor:
+    """Equation 5: the shallow, medium and deep features, weighted by the quality vector (3, ...)."""
+    p = weights.to(taps[0].dtype)
+    return p[0] * taps[0] + p[1] * taps[1] + p[2] * taps[2]
+
+
+class Driver(ABC):
+    """Feeds a family's network, eager or scripted, from the frames of a shot."""
+
+    network_share = 0.5  # of the work on the CPU; geometry is the rest
+
+    def __init__(self, config: Config, network: Any, device: torch.device) -> None:
+        self.config, self.network, self.device = config, network, device
+
+    @abstractmethod
+    def observe(self, tree: Octree) -> Any:
+        """What is worked out once for each frame, on arrival."""
+
+    @abstractmethod
+    def correct(self, shot: Shot, time: int, seen: dict[int, Any], qp: float | None) -> Correction | None:
+        """Do the geometry for frame `time` and return the network's part, or None to leave the frame alone.
+
+        `seen` holds `observe`'s result for the frames of the window; `qp` replaces the estimated quality.
+        """

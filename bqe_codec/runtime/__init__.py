@@ -1,0 +1,1 @@
+"""Enhancement of a sequence, frame by frame."""

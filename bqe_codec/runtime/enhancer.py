@@ -1,0 +1,133 @@
+"""The one enhancer behind the hook, the command line and the Python API."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from bqe_codec.errors import BqeError
+from bqe_codec.frames.colour import ColourSpace, peak_of
+from bqe_codec.frames.grid import to_voxels
+from bqe_codec.frames.limits import MAX_POINTS
+from bqe_codec.geometry.kernel import geometry_device
+from bqe_codec.geometry.ycbcr import corrected
+from bqe_codec.model import script
+from bqe_codec.model.store import load_model
+from bqe_codec.runtime.device import choose_device, choose_threads, use_threads
+from bqe_codec.runtime.window import Entry, Ready, Window
+
+_FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
+_LARGEST_OVERLAPPED = 3_000_000  # points; larger frames go through one at a time, to save memory
+
+
+class Enhancer:
+    """Enhances a sequence's colours. Push frames in order, then flush; each frame's colours come back once, in order.
+
+    Geometry and network run on their own threads, so both overlap whatever the caller does between pushes.
+
+    model: `default`, `paper`, or a file from `bqe train` or `bqe export`.
+    device: `cpu`, `cuda` or `cuda:N`; by default CUDA where there is one.
+    threads: CPU threads; by default one for each core.
+    """
+
+    def __init__(self, model: str | Path = "default", device: str | None = None, threads: int | None = None) -> None:
+        self.device, self._threads = choose_device(device), choose_threads(threads)
+        self.model = load_model(model)
+        self.delay = self.model.config.radius + _FRAMES_IN_FLIGHT
+        driver = self.model.driver(self.device)
+        self._window = Window(driver, geometry_device(self.device))
+        self._network_threads = max(1, int(self._threads * driver.network_share))
+        self._geometry_threads = self._threads - self._threads // 2 if self.device.type == "cpu" else self._threads
+        self._geometry = ThreadPoolExecutor(1, "bqe-geometry")
+        self._network = ThreadPoolExecutor(1, "bqe-network")
+        self._running: Future[np.ndarray] | None = None
+        self._tasks: deque[Future[list[Future[np.ndarray]]]] = deque()
+        self._results: deque[Future[np.ndarray]] = deque()
+        self._owed = 0
+        torch.get_num_threads()  # settles the caller's own count before the workers set theirs
+
+    def push(
+        self,
+        positions: np.ndarray,
+        colours: np.ndarray,
+        *,
+        number: int | None = None,
+        qp: float | None = None,
+        space: ColourSpace | None = None,
+    ) -> list[np.ndarray]:
+        """Add a frame. Returns the enhanced colours of the frame pushed `delay` pushes ago, if there is one.
+
+        positions: (N, 3) on a voxel grid of any step.
+        colours: (N, 3) RGB as 8- or 16-bit integers, or floats in 0..1 or 0..255. Results have the same type and order.
+        number: the frame's number; frames on either side of a jump lend each other nothing.
+        qp: the true QP, to use in place of the estimate.
+        space: for colours that are not RGB.
+        """
+        positions, colours = np.asarray(positions), np.array(colours)
+        if positions.ndim != 2 or positions.shape[1] != 3 or colours.shape != positions.shape:
+            raise BqeError(f"positions and colours must both be (N, 3), not {positions.shape} and {colours.shape}")
+        if positions.dtype.kind not in "iuf" or colours.dtype.kind not in "iuf":
+            raise BqeError(f"positions and colours must be numbers, not {positions.dtype} and {colours.dtype}")
+        if len(positions) > MAX_POINTS:
+            raise BqeError(f"{len(positions)} points are past the limit of {MAX_POINTS}")
+        if qp is not None and not np.isfinite(qp):
+            raise BqeError(f"qp must be a number, not {qp}")
+        if not len(positions):
+            return self.pass_through(colours)
+        space = space or ColourSpace.rgb(peak_of(colours))
+        return self._add(Entry(colours, *to_voxels(positions), space, number, qp))
+
+    def pass_through(self, colours: np.ndarray) -> list[np.ndarray]:
+        """Like `push`, for a frame that is to come back unchanged."""
+        return self._add(Entry(colours))
+
+    def flush(self) -> list[np.ndarray]:
+        """The frames still owed. The enhancer is then ready for a new sequence."""
+        self._tasks.append(self._geometry.submit(self._prepare, self._window.flush))
+        return self._collect(0)
+
+    def _add(self, entry: Entry) -> list[np.ndarray]:
+        self._tasks.append(self._geometry.submit(self._prepare, lambda: self._window.push(entry)))
+        self._owed += 1
+        return self._collect(self.delay)
+
+    def _collect(self, keep: int) -> list[np.ndarray]:
+        done = []
+        while self._owed > keep:
+            while not self._results:
+                self._results.extend(self._tasks.popleft().result())
+            done.append(self._results.popleft().result())
+            self._owed -= 1
+        return done
+
+    def _prepare(self, advance: Callable[[], Iterator[Ready]]) -> list[Future[np.ndarray]]:
+        results = []
+        use_threads(self._geometry_threads)
+        with script.running():
+            for ready in advance():
+                if self._running:
+                    self._running.result()  # prepared inputs are large: let none queue up
+                alone = self._threads == 1 or len(ready[0].colours) > _LARGEST_OVERLAPPED
+                self._running = self._network.submit(
+                    self._finish, ready, self._threads if alone else self._network_threads
+                )
+                results.append(self._running)
+                del ready
+                if alone:
+                    self._running.result()
+                    use_threads(self._threads)
+        return results
+
+    def _finish(self, ready: Ready, threads: int) -> np.ndarray:
+        entry, correction, voxel_of = ready
+        if correction is None or voxel_of is None or entry.space is None:
+            return entry.colours
+        use_threads(threads)
+        with script.running():
+            change = correction()
+            if not change.sum().isfinite():
+                raise BqeError("the model gave NaN or infinity")
+            return corrected(entry.colours, entry.space, change, voxel_of)

@@ -1,0 +1,1 @@
+"""G-PCC data units and the syntax that BQE adds to them."""

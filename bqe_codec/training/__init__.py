@@ -1,0 +1,1 @@
+"""Making clips and training on them."""

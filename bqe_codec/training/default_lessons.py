@@ -1,0 +1,167 @@
+"""Samples and losses of the `default` family."""
+
+import functools
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from safetensors.torch import load_file
+from torch import Tensor
+
+from bqe_codec.geometry.lookup import BLOCK
+from bqe_codec.geometry.octree import ONE, Octree
+from bqe_codec.geometry.raht import BINS
+from bqe_codec.geometry.shot import Shot
+from bqe_codec.model.config import Config
+from bqe_codec.model.default_driver import GATE_QP, coded_spectrum
+from bqe_codec.model.estimator import QPS
+from bqe_codec.model.features import LEVELS, network_inputs
+from bqe_codec.model.skeleton import Inputs, soft_label
+from bqe_codec.training.clips import UNCODED
+from bqe_codec.training.lessons import Lessons, Sample
+
+_SPECTRA_PER_SAMPLE = 16
+_LOSS_WEIGHTS = (1.0, 0.3, 0.3)
+_LEAST_ERROR = 0.3  # about what rounding to 8 bits leaves
+_LARGEST_TARGET = 100_000
+
+
+def _bucket(count: int) -> int:
+    """The next of a few row counts. oneDNN compiles each new matrix shape, which takes longer than the step itself."""
+    grain = max(64, 1 << max(count.bit_length() - (4 if count > 8192 else 3), 0))
+    return (count // grain + 1) * grain
+
+
+def _crop(tree: Octree, inputs: Inputs, points: int, rng: Generator) -> tuple[Inputs, slice]:
+    """The inputs of a run of top-level nodes that holds about `points` voxels, and which voxels those are.
+
+    Each level is filled up to a bucket with nodes that touch nothing.
+    """
+    ends = np.concatenate([[0], tree.levels[LEVELS - 1].count.cumsum(0).numpy()])
+    middle = rng.uniform(0, ends[-1])
+    start = np.clip(middle - points / 2, 0, max(0, ends[-1] - points))
+    first = int(np.searchsorted(ends, start, "right")) - 1
+    runs = [slice(first, min(int(np.searchsorted(ends, ends[first] + points)), len(ends) - 1))]
+    for nodes in tree.levels[LEVELS - 1 : 0 : -1]:
+        runs.insert(0, slice(int(nodes.first[runs[0].start]), int(nodes.first[runs[0].stop])))
+
+    sizes = [_bucket(run.stop - run.start) for run in runs]
+
+    def rows(x: Tensor, level: int, fill: int = 0) -> Tensor:
+        own = x[runs[level]]
+        return torch.cat([own, own.new_full((sizes[level] - len(own), *own.shape[1:]), fill)])
+
+    def links(index: Tensor, level: int, to: int) -> Tensor:
+        shifted = rows(index, level, -1) - runs[to].start
+        return shifted.masked_fill_((shifted < 0) | (shifted >= runs[to].stop - runs[to].start), sizes[to]).long()
+
+    def slots(level: int) -> Tensor:
+        start = runs[level + 1].start
+        return rows(inputs["slots"][level], level, 8 * (start + sizes[level + 1] - 1)) - 8 * start
+
+    return {
+        "features": [rows(x, level) for level, x in enumerate(inputs["features"])],
+        "keys": [rows(inputs["keys"][0], BLOCK)],
+        "neighbours": [links(x, level, level) for level, x in enumerate(inputs["neighbours"])],
+        "slots": [slots(level) for level in range(LEVELS - 1)],
+        "children": [links(x, level + 1, level) for level, x in enumerate(inputs["children"])],
+    }, runs[0]
+
+
+@functools.cache
+def _spectra(paths: tuple[Path, ...]) -> tuple[list[tuple[int, int]], dict[tuple[int, int], list[Tensor]]]:
+    """Each clip's coding and QP, and the clips' spectra under those."""
+    labels, groups = [], defaultdict(list)
+    for tensors in map(load_file, paths):
+        labels.append((int(tensors["coding"]), int(tensors["qp"])))
+        groups[labels[-1]].append(tensors["spectra"].clone())
+    return labels, groups
+
+
+class DefaultLessons(Lessons):
+    @functools.cached_property
+    def _stored(self) -> Config:
+        """Narrower windows are cut from the usual one, so that they share its samples."""
+        return Config(radius=max(self.config.radius, Config.radius)) if self.config.motion else self.config
+
+    @property
+    def kind(self) -> str:
+        return f"default-r{self._stored.radius}-{'moved' if self._stored.motion else 'unmoved'}"
+
+    def of_clip(self, shot: Shot) -> Sample:
+        return {"spectra": torch.stack([coded_spectrum(tree)[1] for tree in shot.trees.values()])}
+
+    def of_target(self, shot: Shot, time: int) -> Sample:
+        tree = shot.trees[time]
+        aligned = shot.aligned(time, self._stored.moved, self._stored.unmoved)
+        return {"decoded": tree.levels[0].colour, "aligned": aligned, "origin": torch.tensor(tree.origin)}
+
+    def samples_in(self, path: Path) -> float:
+        return sum(len(t) for name, t in load_file(path).items() if name.endswith(".source")) / self.recipe.crop
+
+    def teaches(self, qp: int) -> bool:
+        return qp > GATE_QP[0]
+
+    def estimator_loss(self, network: Any, paths: list[Path], rng: Generator) -> Tensor:
+        labels, groups = _spectra(tuple(paths))
+        spectra, qps = [], []
+        for index in rng.integers(len(labels), size=_SPECTRA_PER_SAMPLE):
+            # A real frame is larger and more varied than a clip: add up several, each slid to the same QP.
+            coding, qp = labels[index]
+            slides = [s for s in range(-2, 3) if (coding, qp - s) in groups and (qp > GATE_QP[0] or not s)]
+            extra = int(rng.integers(-2, 3)) if qp > GATE_QP[1] else 0
+            time, total = rng.integers(1 << 30), torch.zeros(())
+            for slide in rng.choice(slides, rng.choice((1, 1, 2, 4, 8))).tolist():
+                clips = groups[coding, qp - slide]
+                frames = clips[rng.integers(len(clips))]
+                spectrum = frames[time % len(frames)]
+                to = (torch.arange(BINS) + (slide + extra) * (torch.arange(BINS) > 20)).clamp(max=BINS - 1)
+                total = total + torch.zeros_like(spectrum).index_add_(2, to, spectrum) * 2 ** rng.uniform(0, 1)
+            spectra.append(total)
+            qps.append(qp + extra if qp != UNCODED else 0)
+        label = soft_label(torch.tensor(qps).float(), torch.arange(QPS), 1.0).to(self.device)
+        with torch.autocast(self.device.type, enabled=False):
+            loss: Tensor = -(label * network.estimate(torch.stack(spectra).to(self.device))).sum(1).mean()
+        return loss
+
+    def _references(self, aligned: Tensor, rng: Generator) -> Tensor:
+        """This configuration's references, at times as few as a short sequence has."""
+        stored, config = self._stored, self.config
+        rows = [stored.moved.index(o) for o in config.moved]
+        rows += [len(stored.moved) + stored.unmoved.index(o) for o in config.unmoved]
+        reach = (config.radius, config.radius)
+        if (chance := rng.random()) < 0.35:
+            reach = (0, 0) if chance < 0.17 else tuple(rng.integers(3, size=2).clip(max=config.radius))
+        aligned = torch.stack([aligned[row] for row in rows])
+        for row, offset in enumerate(config.moved + config.unmoved):
+            if not -reach[0] <= offset <= reach[1]:
+                aligned[row] = 0
+        return aligned
+
+    def errors(self, network: Any, path: Path, rng: Generator) -> tuple[Tensor, Tensor]:
+        qp, sample = self.target(path, rng)
+        start = rng.integers(max(1, len(sample["source"]) - _LARGEST_TARGET))
+        part = slice(start, start + _LARGEST_TARGET)
+        voxels, aligned = sample["voxels"][part], self._references(sample["aligned"][:, part], rng)
+        decoded, source = sample["decoded"][part].clone(), sample["source"][part].clone()
+        # Codecs treat Cb and Cr, and their signs, alike. Positions stay: RAHT's prediction has a direction.
+        swap, flips = rng.random() < 0.5, rng.random(2) < 0.5
+        for colours in (decoded, source, aligned):
+            if swap:
+                colours[..., 1], colours[..., 2] = colours[..., 2].clone(), colours[..., 1].clone()
+            for k in np.flatnonzero(flips):
+                colours[..., 1 + k].neg_().add_(256 * ONE)
+        tree = Octree(voxels, decoded, tuple(sample["origin"].tolist()))
+        points = int(self.recipe.crop * np.interp(qp, (22, 51), (0.6, 1.5)))
+        inputs, kept = _crop(tree, network_inputs(tree, aligned), points, rng)
+        inputs = {name: [tensor.to(self.device) for tensor in tensors] for name, tensors in inputs.items()}
+        error = (decoded[kept] - source[kept]).to(self.device) / ONE
+        corrected = error + network(inputs, qp + float(rng.normal(0, 0.7)))[: len(error)]
+        return error.square().mean(0), corrected.square().mean(0)
+
+    def loss(self, before: Tensor, after: Tensor) -> Tensor:
+        """Equation 9 over the decoded error, so that every QP counts alike."""
+        return ((after - before) / (before + _LEAST_ERROR) * before.new_tensor(_LOSS_WEIGHTS)).sum()

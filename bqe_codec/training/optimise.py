@@ -1,0 +1,115 @@
+"""One stage of training: its optimisers, schedule and checkpoints."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, distributed, nn
+
+from bqe_codec.errors import BqeError
+from bqe_codec.frames.sequence import naming
+from bqe_codec.model.store import read_tensors, write_tensors
+from bqe_codec.progress import progress
+from bqe_codec.training.recipe import Stage
+
+CHECKPOINT_FORMAT = 1
+CHECKPOINT_SECONDS = 60
+_VALIDATIONS = 10
+
+
+@dataclass(frozen=True)
+class Team:
+    """The processes that `torchrun` started, or this one alone."""
+
+    rank: int = 0
+    size: int = 1
+
+    def wait(self) -> None:
+        if self.size > 1:
+            distributed.barrier()
+
+    def add_up(self, tensors: list[Tensor]) -> None:
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            distributed.all_reduce(flat)
+            for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(part.view_as(tensor))
+
+
+def _optimisers(part: nn.Module, stage: Stage) -> list[torch.optim.Optimizer]:
+    """Muon takes the matrices, if the recipe asks for it, and Adam the rest."""
+    matrices = [p for p in part.parameters() if stage.optimiser == "muon" and p.dim() == 2 and min(p.shape) > 8]
+    others = [p for p in part.parameters() if all(p is not matrix for matrix in matrices)]
+    optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(others, stage.rate, fused=True)]
+    if matrices:
+        optimisers.append(torch.optim.Muon(matrices, stage.rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"))
+    return optimisers
+
+
+def _save(path: Path, part: nn.Module, optimisers: list[torch.optim.Optimizer], state: dict[str, float]) -> None:
+    tensors = {f"weights/{name}": tensor for name, tensor in part.state_dict().items()}
+    for which, optimiser in enumerate(optimisers):
+        for index, values in optimiser.state_dict()["state"].items():
+            tensors |= {f"{which}/{index}/{name}": tensor for name, tensor in values.items()}
+    write_tensors(path, tensors, json.dumps({"format": CHECKPOINT_FORMAT, **state}))
+
+
+def _restore(path: Path, part: nn.Module, optimisers: list[torch.optim.Optimizer]) -> tuple[int, float]:
+    with naming(path):
+        tensors, text = read_tensors(path)
+        if (state := json.loads(text or "{}")).get("format") != CHECKPOINT_FORMAT:
+            raise BqeError(f"is not a checkpoint of format {CHECKPOINT_FORMAT}")
+    states, weights = [optimiser.state_dict() for optimiser in optimisers], {}
+    for name, tensor in tensors.items():
+        match name.split("/"):
+            case ["weights", key]:
+                weights[key] = tensor
+            case [which, index, key]:
+                states[int(which)]["state"].setdefault(int(index), {})[key] = tensor
+    part.load_state_dict(weights)
+    for optimiser, saved in zip(optimisers, states, strict=True):
+        optimiser.load_state_dict(saved)
+    return state["step"], state["cpu_seconds"]
+
+
+def optimise(
+    part: nn.Module,
+    stage: Stage,
+    steps: int,
+    loss: Callable[[Generator], Tensor],
+    validate: Callable[[int, float], None],
+    checkpoint: Path,
+    seed: tuple[int, ...],
+    team: Team,
+) -> None:
+    """Train `part` from where `checkpoint` stopped. Each sample depends only on the seed, its step and its place."""
+    optimisers, parameters = _optimisers(part, stage), list(part.parameters())
+    first, spent = _restore(checkpoint, part, optimisers) if checkpoint.exists() else (0, 0.0)
+    gradients = [torch.zeros_like(parameter) for parameter in parameters]
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient
+    started, saved = time.process_time(), time.monotonic()
+    with progress(checkpoint.stem, steps, team.rank == 0) as report:
+        for step in range(first, steps):
+            torch._foreach_zero_(gradients)
+            for place in range(team.rank, stage.batch, team.size):
+                (loss(np.random.default_rng([*seed, step, place])) / stage.batch).backward()
+            team.add_up(gradients)
+            if not torch.isfinite(nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)):
+                raise BqeError(f"training diverged at step {step}: lower the recipe's rate")
+            share = min((step + 1) / min(100, 0.05 * steps + 1), 1, 1.25 * (1 - step / steps)) if stage.decay else 1
+            for optimiser in optimisers:
+                optimiser.param_groups[0]["lr"] = stage.rate * share
+                optimiser.step()
+            done = report(step + 1)
+            seconds = spent + (time.process_time() - started) * team.size
+            if team.rank == 0 and (done == steps or done % max(steps // _VALIDATIONS, 250) == 0):
+                validate(done, seconds)
+            if team.rank == 0 and (done == steps or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                _save(checkpoint, part, optimisers, {"step": done, "cpu_seconds": seconds})
+                saved = time.monotonic()

@@ -1,0 +1,80 @@
+"""The schema of a training recipe."""
+
+import glob
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, model_validator
+
+from bqe_codec.settings import Located, ModelName, Settings, locate
+
+
+def _matches(patterns: object, info: ValidationInfo) -> list[Path]:
+    paths: list[Path] = []
+    for pattern in patterns if isinstance(patterns, list) else [patterns]:
+        located = locate(pattern, info)
+        if not (found := [str(located)] if located.exists() else sorted(glob.glob(str(located)))):
+            raise ValueError(f"no file matches {located}")
+        paths += map(Path, found)
+    return paths
+
+
+Files = Annotated[list[Path], BeforeValidator(_matches)]
+
+
+class Coding(Settings):
+    """One way in which clips are coded. Without a codec they stay uncoded."""
+
+    codec: str | None = None
+    condition: str = "c1-inter"
+    options: dict[str, int | float | str] = {}
+    predict: bool = False  # with the in-loop virtual reference
+    share: PositiveFloat = 1
+
+
+class Data(Settings):
+    meshes: Files = []
+    photos: Files = []
+    sequences: list[Located] = []
+    first_frames: PositiveInt | None = None  # of each sequence
+    clips: int = Field(ge=2)
+    frames: PositiveInt = 9  # in a clip
+    points: int = Field(50_000, ge=2000)  # in a frame made from a mesh
+    targets: PositiveInt = 2  # frames of a clip that are learned from
+    qps: list[Annotated[int, Field(ge=4, le=63)]] = Field(list(range(4, 55)), min_length=1)
+    codings: list[Coding] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_content(self) -> "Data":
+        if not self.meshes and not self.sequences:
+            raise ValueError("name some meshes or sequences")
+        return self
+
+
+class Stage(Settings):
+    steps: int = Field(0, ge=0)
+    epochs: PositiveFloat | None = None  # instead of steps
+    batch: PositiveInt = 4  # samples a step, over all processes
+    rate: PositiveFloat = 1e-3
+    optimiser: Literal["adam", "muon"] = "muon"
+    decay: bool = True  # warm up, then lower the rate to zero
+
+
+class Recipe(Settings):
+    version: Literal[1] = 1
+    seed: int = Field(0, ge=0)
+    codecs: dict[str, Located] = {}
+    data: Data
+    model: dict[str, Any] = {}  # a model configuration
+    start: ModelName | None = None  # a model to fine-tune: a shipped name, or a file
+    estimator: Stage = Stage()
+    network: Stage = Stage()
+    crop: int = Field(20_000, ge=500)  # points in a sample of the default family
+    relative_loss: bool = False  # paper family: divide by the decoded error, as the default family always does
+
+    @model_validator(mode="after")
+    def _codecs_are_named(self) -> "Recipe":
+        for coding in self.data.codings:
+            if coding.codec is not None and coding.codec not in self.codecs:
+                raise ValueError(f"a coding uses codec {coding.codec!r}, which is not under [codecs]")
+        return self
