@@ -66,7 +66,10 @@ def encode(
     ] = None,
     condition: Annotated[str, Option(help="c1-inter, c1-intra or c1-lifting.")] = "c1-inter",
     option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="One more option for the encoder.")] = None,
-    tool: Annotated[list[str] | None, Option(metavar="predict|filter", help="Only this in-loop tool.")] = None,
+    tool: Annotated[
+        list[str] | None,
+        Option(metavar="predict|filter", help="An in-loop tool. [default: predict in TMC13, filter in GeS-TM]"),
+    ] = None,
     always_signal: Annotated[bool, Option("--always-signal", help="Use the mode even where it does not pay.")] = False,
     model: ModelName = "default",
     device: Device = None,

@@ -58,7 +58,7 @@ def run_decoder(
     patience = 300 + 600 * millions if variables else 15 + 30 * millions  # the plugin compiles on its first run
     arrivals = Arrivals(lambda index: folder / (PARTIAL % index), len(contents.frames), take)
     with naming(stream):
-        command = [codec.path, *(f"--{name}={value}" for name, value in settings.items())]
+        command: list[str | Path] = [codec.path, *(f"--{name}={value}" for name, value in settings.items())]
         usage = run_host(command, folder, variables, patience, arrivals, pause)
         arrivals.require_all()
     return usage

@@ -37,7 +37,7 @@ class Encoding:
     qp: int
     mode: str = "plain"
     settings: FilterSettings = field(default_factory=FilterSettings)  # the post filter that the decoder will run
-    tools: tuple[str, ...] = ()  # in-loop; none means all that the codec has
+    tools: tuple[str, ...] = ()  # in-loop; none means the codec's first
     always_signal: bool = False  # write guidance or use the tools even where they do not pay
     attributes: tuple[str, ...] = ("color",)
 
@@ -142,7 +142,7 @@ def _better(job: Encoding, staged: Staged, plain: Coded, tools: Coded) -> Coded:
 def encode_staged(job: Encoding, staged: Staged, keep_recon: bool, report: Callable[[int], int] = int) -> Coded:
     options, count = job.checked_options(), len(staged.points)
     if job.mode == "in-loop" and (count > 1 or job.always_signal):
-        tools = _attempt(job, staged, job.tools or available_tools(job.codec, options), keep_recon, report)
+        tools = _attempt(job, staged, job.tools or available_tools(job.codec, options)[:1], keep_recon, report)
         return (
             tools if job.always_signal else _better(job, staged, _attempt(job, staged, (), keep_recon, report), tools)
         )

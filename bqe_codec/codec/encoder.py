@@ -52,7 +52,8 @@ class Staged:
 
 def stage(frames: Iterable[tuple[object, Cloud]], folder: Path, codec: Codec) -> Staged:
     """Check the named frames and put them into `folder`: as links if their files will do, or else rewritten."""
-    points, corners = [], []
+    points: list[int] = []
+    corners: list[np.ndarray] = []
     for index, (name, cloud) in enumerate(frames):
         with naming(name):
             positions = _integer_positions(cloud, codec)

@@ -9,6 +9,7 @@ from pathlib import Path
 from bqe_codec.codec.binary import Codec
 from bqe_codec.codec.conditions import condition
 from bqe_codec.codec.encode import Encoding
+from bqe_codec.codec.in_loop import available_tools
 from bqe_codec.conformance.cases import Case
 from bqe_codec.conformance.checks import CHECKS, CaseRun, NotApplicableError
 from bqe_codec.errors import BqeError
@@ -45,6 +46,8 @@ class Suite:
         job = Encoding(
             self._codec, coding, case.qp, case.mode, self._settings, always_signal=True, attributes=case.attributes
         )
+        if case.mode == "in-loop":
+            job = replace(job, tools=available_tools(self._codec, job.checked_options()))
         run = CaseRun(case, job, self._stock, self._enhancer, folder)
         for check in CHECKS:
             try:

@@ -53,7 +53,7 @@ def run_jobs(points: list[Point], executor: Executor) -> list[str]:
     """Run what has no stored result, each job once its stream exists. Returns the failures."""
     jobs: dict[Path, Job] = {job.folder: job for p in points for job in (p.anchor, p.coded, p.enhanced) if job}
     waiting = sorted((job for job in jobs.values() if job.stored() is None), key=lambda job: -len(job.frames))
-    unfinished, failures = {job.folder for job in waiting}, []
+    unfinished, failures = {job.folder for job in waiting}, list[str]()
     running: dict[Future[None], Job] = {}
     with progress("jobs", len(jobs)) as report:
         while True:

@@ -68,7 +68,8 @@ def _figures(points: list[Result], where: str, notes: list[str]) -> Figures:
 
 def summarise(results: Result) -> Result:
     """Each variant's figures by sequence, and their average. A sequence that lacks a QP has none."""
-    summary, notes = {}, []
+    summary: Result = {}
+    notes: list[str] = []
     for variant, facts in results["variants"].items():
         sequences = {}
         for name, points in points_of(results, variant).items():
@@ -78,7 +79,7 @@ def summarise(results: Result) -> Result:
                 notes.append(f"{variant}, {name}: left out, since a job failed")
         average: Figures = {}
         for group, columns in next(iter(sequences.values()), {}).items():
-            mean = {"time": geometric_mean, "least_gain": min}.get(group, fmean)
+            mean: Any = {"time": geometric_mean, "least_gain": min}.get(group, fmean)
             values = {column: [figures[group][column] for figures in sequences.values()] for column in columns}
             average[group] = {column: None if None in found else mean(found) for column, found in values.items()}
         summary[variant] = {"sequences": sequences, "average": average}

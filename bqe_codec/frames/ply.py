@@ -150,7 +150,7 @@ def is_whole(path: Path) -> bool:
 def _read(file: BinaryIO, size: int) -> Cloud:
     empty, count = _parse_header(file)
     dtype, layout, later = empty.rows.dtype, empty.layout, empty.later_elements
-    least_row_bytes = 2 * len(fields) - 1 if layout == "ascii" else dtype.itemsize
+    least_row_bytes = 2 * len(empty.properties) - 1 if layout == "ascii" else dtype.itemsize
     if count * least_row_bytes > size - file.tell():
         raise ValueError(f"truncated: the header counts {count} points, more than the file holds")
     if count > MAX_POINTS:

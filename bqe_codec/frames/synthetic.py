@@ -34,7 +34,9 @@ def ball(time: int, radius: float = 56, seed: int = 0) -> Cloud:
 
     rgb = np.array([205, 170, 120], np.float32)
     for colour, wavelength, cut in (((60, 110, 160), 60, 0.2), ((190, 70, 60), 34, 0.9), ((245, 240, 225), 22, 1.4)):
-        rgb = rgb + (0.5 + 0.5 * np.tanh((field(wavelength) - cut) * wavelength / 5)) * (np.float32(colour) - rgb)
+        rgb = rgb + (0.5 + 0.5 * np.tanh((field(wavelength) - cut) * wavelength / 5)) * (
+            np.array(colour, np.float32) - rgb
+        )
     light = (
         0.78 + 0.16 * ((positions - centre) @ (0.4, 0.7, 0.6))[:, None] / radius + 0.04 * field(18) + 0.02 * field(7)
     )

@@ -31,7 +31,8 @@ def _steps(span: Span, centre: Array, colour: Array, index: Array, stride: int, 
             out[1, s, axis] = abs(colour[j, 0] - colour[i, 0]) if found else 0
 
 
-def _anchor_of(tree: Octree) -> tuple[int, ...]:
+def block_edges(tree: Octree) -> tuple[tuple[int, ...], float]:
+    """The likeliest anchor, and how much larger luma steps are across its cell boundaries than elsewhere."""
     voxels, stride = tree.levels[0], len(tree) // _SAMPLES + 1
     out = voxels.centre.new_empty(2, len(tree) // stride, 3)
     _steps(out.shape[1], voxels.centre, voxels.colour, tree.index, stride, out)
@@ -45,7 +46,8 @@ def _anchor_of(tree: Octree) -> tuple[int, ...]:
         return float(fit[range(3), np.mod(anchor, _PERIOD)].sum())
 
     usual, free = max((0, 0, 0), tree.low, key=score), tuple(fit.argmax(axis=1).tolist())
-    return free if score(free) > 1.2 * score(usual) + 0.04 else usual
+    anchor = free if score(free) > 1.2 * score(usual) + 0.04 else usual
+    return anchor, score(anchor)
 
 
 class Anchoring:
@@ -57,6 +59,6 @@ class Anchoring:
     def tree(self, voxels: Tensor, colours: Tensor) -> Octree:
         guess = self._last or tuple(int(column.min()) for column in voxels.T)
         tree = Octree(voxels, colours, guess)
-        anchor = _anchor_of(tree)
+        anchor = block_edges(tree)[0]
         self._last = None if anchor == tree.low else anchor
         return tree if anchor == guess else Octree(voxels, colours, anchor)

@@ -5,14 +5,18 @@ so that its result cannot depend on how the items are shared out. It is called a
 """
 
 import functools
+import importlib.util
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 Array = Any  # a NumPy or CUDA array, as a kernel sees a tensor
+wide: Any = np.int64  # what every intermediate value is
 Span = tuple[int, int, int]
 
 _LEAST_ITEMS_PER_THREAD = 1024
@@ -31,6 +35,12 @@ def _workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(256, "bqe-kernel")  # threads start on demand
 
 
+@functools.cache
+def _cuda() -> Any:
+    os.environ.setdefault("NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS", "0")  # the octree's top levels are small
+    return importlib.import_module("numba.cuda")
+
+
 def _convert(value: Any, view: Callable[[torch.Tensor], Array]) -> Any:
     if isinstance(value, tuple):
         return tuple(_convert(item, view) for item in value)
@@ -40,27 +50,25 @@ def _convert(value: Any, view: Callable[[torch.Tensor], Array]) -> Any:
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
-        self._on_cpu = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        self.on_cpu = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
 
     def __call__(self, count: int, *args: Any) -> None:
-        if any(isinstance(arg, torch.Tensor) and arg.is_cuda for arg in args):
-            from numba import cuda
-
-            arrays = _convert(args, lambda tensor: cuda.as_cuda_array(tensor, sync=False))
-            self.on_cuda[count // _CUDA_BLOCK + 1, _CUDA_BLOCK](count, arrays)
+        if (device := next(arg.device for arg in args if isinstance(arg, torch.Tensor))).type == "cuda":
+            with _cuda().gpus[device.index]:  # torch and Numba share the device's default stream
+                arrays = _convert(args, lambda tensor: _cuda().as_cuda_array(tensor, sync=False))
+                self.on_cuda[count // _CUDA_BLOCK + 1, _CUDA_BLOCK](count, arrays)
             return
         arrays = _convert(args, torch.Tensor.numpy)
         threads = max(1, min(torch.get_num_threads(), count // _LEAST_ITEMS_PER_THREAD))
         first, *rest = [(count * i // threads, count * (i + 1) // threads, 1) for i in range(threads)]
-        others = [_workers().submit(self._on_cpu, span, *arrays) for span in rest]
-        self._on_cpu(first, *arrays)
+        others = [_workers().submit(self.on_cpu, span, *arrays) for span in rest]
+        self.on_cpu(first, *arrays)
         for other in others:
             other.result()
 
     @functools.cached_property
     def on_cuda(self) -> Any:
-        from numba import cuda
-
+        cuda = _cuda()
         body = cuda.jit(device=True)(self._function)
 
         def launch(count: int, args: tuple[Any, ...]) -> None:
@@ -71,10 +79,6 @@ class Kernel:
 
 def geometry_device(device: torch.device) -> torch.device:
     """Where kernels run for a network on `device`: CUDA needs Numba's CUDA target (the `cuda` extra)."""
-    if device.type == "cuda":
-        from numba import cuda
-
-        if cuda.is_available():
-            cuda.select_device(device.index or 0)
-            return device
+    if device.type == "cuda" and importlib.util.find_spec("numba_cuda") and _cuda().is_available():
+        return device
     return torch.device("cpu")

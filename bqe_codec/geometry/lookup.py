@@ -6,7 +6,7 @@ other tree's blocks, which are found once; each cell's 8 surrounding cells are t
 
 import numpy as np
 
-from bqe_codec.geometry.kernel import Array, inline
+from bqe_codec.geometry.kernel import Array, inline, wide
 from bqe_codec.geometry.octree import FRACTION, ONE, Octree, find
 from bqe_codec.geometry.solve import Vector
 
@@ -19,15 +19,20 @@ def blocks_of(tree: Octree, level: int) -> tuple[Array, ...]:
     return tree.levels[level + BLOCK].centre, tree.levels[level + BLOCK].first, tree.levels[level + 1].first
 
 
+def tables_of(tree: Octree, level: int) -> tuple[Array, ...]:
+    """What `corner` needs of the other tree. Flat arrays keep multiplications out of its chain of look-ups."""
+    return tuple(tree.levels[above].children.flatten() for above in (level + 2, level + 1))
+
+
 @inline
 def cell_range(blocks: Array, b: int) -> tuple[int, int]:
     _, first_child, first_cell = blocks
-    return np.int64(first_cell[first_child[b]]), np.int64(first_cell[first_child[b + 1]])
+    return wide(first_cell[first_child[b]]), wide(first_cell[first_child[b + 1]])
 
 
 @inline
 def enter(blocks: Array, b: int, move: Vector, index: Array, level: int, near: Array) -> tuple[Vector, Vector]:
-    """Fill `near[b]` with the 8 blocks that block `b` touches.
+    """Fill `near`'s row `b` with the 8 blocks that block `b` touches.
 
     Returns what takes a cell's coordinates into that window of 8 cells a side, and the move's fraction of a cell.
     """
@@ -37,7 +42,7 @@ def enter(blocks: Array, b: int, move: Vector, index: Array, level: int, near: A
     y = (centre[b, 1] >> whole + BLOCK) + (my >> BLOCK)
     z = (centre[b, 2] >> whole + BLOCK) + (mz >> BLOCK)
     for k in range(8):
-        near[b, k] = find(index, level + BLOCK, x + (k >> 2), y + (k >> 1 & 1), z + (k & 1))
+        near[8 * b + k] = find(index, level + BLOCK, x + (k >> 2), y + (k >> 1 & 1), z + (k & 1))
     part = (move[0] >> level & ONE - 1, move[1] >> level & ONE - 1, move[2] >> level & ONE - 1)
     return (mx - 4 * x, my - 4 * y, mz - 4 * z), part
 
@@ -49,13 +54,12 @@ def window_cell(centre: Array, i: int, level: int, offset: Vector) -> Vector:
 
 
 @inline
-def corner(index: Array, level: int, near: Array, b: int, cell: Vector, k: int) -> int:
+def corner(tables: Array, near: Array, b: int, cell: Vector, k: int) -> int:
     """The other tree's node at corner `k` of the window's `cell`."""
-    table, start = index
     x, y, z = cell[0] + (k >> 2), cell[1] + (k >> 1 & 1), cell[2] + (k & 1)
-    node = near[np.uint64(b), np.uint64(x & 4 | (y & 4) >> 1 | z >> 2)]
-    node = table[np.uint64(start[level + 2] + node), np.uint64((x & 2) << 1 | y & 2 | (z & 2) >> 1)]
-    return table[np.uint64(start[level + 1] + node), np.uint64((x & 1) << 2 | (y & 1) << 1 | z & 1)]
+    node = near[np.uint64(8 * b + (x & 4 | (y & 4) >> 1 | z >> 2))]
+    node = tables[0][np.uint64(8 * node + ((x & 2) << 1 | y & 2 | (z & 2) >> 1))]
+    return tables[1][np.uint64(8 * node + ((x & 1) << 2 | (y & 1) << 1 | z & 1))]
 
 
 @inline

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span, inline
-from bqe_codec.geometry.lookup import BLOCK, blocks_of, cell_range, corner, enter, trilinear, window_cell
+from bqe_codec.geometry.kernel import Array, Kernel, Span, inline, wide
+from bqe_codec.geometry.lookup import BLOCK, blocks_of, cell_range, corner, enter, tables_of, trilinear, window_cell
 from bqe_codec.geometry.octree import FRACTION, ONE, TAPS, Octree, find
 from bqe_codec.geometry.solve import Symmetric, Vector, clamp, solve, times
 from bqe_codec.geometry.surface import LUMA_SIGMA, surface
@@ -35,7 +35,7 @@ class Step:
 @inline
 def _add(a: Symmetric, v: Vector, row: Vector, residual: int) -> tuple[Symmetric, Vector]:
     """Add one residual, in `ONE`ths of its sigma, with its Cauchy weight."""
-    w = np.int64(np.uint32(ONE * ONE * 256) // np.uint32(ONE * ONE + min(residual * residual, 1 << 28)))
+    w = wide(np.uint32(ONE * ONE * 256) // np.uint32(ONE * ONE + min(residual * residual, 1 << 28)))
     x, y, z = w * row[0], w * row[1], w * row[2]
     xx, xy, xz, yy, yz, zz = a
     a = (xx + x * row[0], xy + x * row[1], xz + x * row[2], yy + y * row[1], yz + y * row[2], zz + z * row[2])
@@ -45,10 +45,10 @@ def _add(a: Symmetric, v: Vector, row: Vector, residual: int) -> tuple[Symmetric
 @Kernel
 def _equations(span: Span, flow: Array, own: Array, other: Array, settings: Array, near: Array, out: Array) -> None:
     blocks, centre, colour, rows = own
-    index, their_centre, their_colour, shift = other
+    index, tables, their_centre, their_colour, shift = other
     level, stride, use_colour = settings
     for b in range(*span):
-        f = (np.int64(flow[b, 0]), np.int64(flow[b, 1]), np.int64(flow[b, 2]))
+        f = (wide(flow[b, 0]), wide(flow[b, 1]), wide(flow[b, 2]))
         move = (f[0] + shift[0], f[1] + shift[1], f[2] + shift[2])
         offset, part = enter(blocks, b, move, index, level, near)
         a, v, matched = (0, 0, 0, 0, 0, 0), (0, 0, 0), 0
@@ -57,7 +57,7 @@ def _equations(span: Span, flow: Array, own: Array, other: Array, settings: Arra
             cell = window_cell(centre, i, level, offset)
             total = x = y = z = luma = 0
             for k in range(8):
-                node = corner(index, level, near, b, cell, k)
+                node = corner(tables, near, b, cell, k)
                 present = node < len(their_centre)
                 j, w = np.uint64(node * present), present * ((trilinear(part, k) >> 8) + 1)
                 total, luma = total + w, luma + w * their_colour[j, 0]
@@ -65,7 +65,7 @@ def _equations(span: Span, flow: Array, own: Array, other: Array, settings: Arra
             if total == 0:
                 continue
             matched += 1
-            unit = np.int64(np.uint32(1 << 30) // np.uint32(total))
+            unit = wide(np.uint32(1 << 30) // np.uint32(total))
             x = (x - total * (centre[i, 0] + move[0])) * unit >> 30 + level
             y = (y - total * (centre[i, 1] + move[1])) * unit >> 30 + level
             z = (z - total * (centre[i, 2] + move[2])) * unit >> 30 + level
@@ -152,8 +152,8 @@ class Tracker:
             self._surfaces[level] = surface(tree, level)
         cells, theirs = tree.levels[level], other.levels[level]
         own = (blocks_of(tree, level), cells.centre, cells.colour, self._surfaces[level])
-        their = (other.index, theirs.centre, theirs.colour, tree.shift_to(other))
-        near = flow.new_empty(len(flow), 8)
+        their = (other.index, tables_of(other, level), theirs.centre, theirs.colour, tree.shift_to(other))
+        near = flow.new_empty(8 * len(flow))
         sums, pooled = flow.new_empty(2, len(flow), _SUMS, dtype=torch.int64)
         damping = step.damping * 256 * 3 * 14 ** (step.pooling - 1)
         for _ in range(step.iterations):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span, inline
+from bqe_codec.geometry.kernel import Array, Kernel, Span, inline, wide
 
 FRACTION = 6
 ONE = 1 << FRACTION
@@ -84,7 +84,7 @@ def _merge_children(span: Span, first: Array, keys: Array, below: Array, above: 
         for k in range(first[i], first[i + 1]):
             children[i, keys[k] & 7] = k
             slot[k] = 8 * i + (keys[k] & 7)
-            n = np.int64(child_count[k])
+            n = wide(child_count[k])
             total += n
             x, y, z = x + n * child_centre[k, 0], y + n * child_centre[k, 1], z + n * child_centre[k, 2]
             luma, cb, cr = luma + n * child_colour[k, 0], cb + n * child_colour[k, 1], cr + n * child_colour[k, 2]
@@ -190,7 +190,7 @@ def find(index: Array, level: int, x: int, y: int, z: int) -> int:
     """The node of `level` in cell (x, y, z), or the missing node."""
     table, start = index
     top = len(start) - 1
-    node = np.int64((x | y | z) >> (top - level) != 0)
+    node = wide((x | y | z) >> (top - level) != 0)
     for above in range(top, level, -1):
         bit = above - level - 1
         node = table[

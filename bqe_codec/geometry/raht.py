@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span
+from bqe_codec.geometry.kernel import Array, Kernel, Span, wide
 from bqe_codec.geometry.octree import OCTANTS, ONE, STENCIL, TAPS, VIA_OCTANT, Octree
 from bqe_codec.geometry.solve import clamp, isqrt
 
@@ -35,7 +35,7 @@ def _residuals(span: Span, around: Array, parents: Array, cells: Array, out: Arr
         present = 0
         for tap in range(TAPS):
             present += around[p, tap] < len(around)
-        own = np.int64(parent_colour[p, 0])
+        own = wide(parent_colour[p, 0])
         mean_y = mean_cb = mean_cr = 0
         for i in range(first[p], first[p + 1]):
             octant = slot[i] & 7

@@ -4,8 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span
-from bqe_codec.geometry.lookup import FULL_WEIGHT, blocks_of, cell_range, corner, enter, trilinear, window_cell
+from bqe_codec.geometry.kernel import Array, Kernel, Span, wide
+from bqe_codec.geometry.lookup import (
+    FULL_WEIGHT,
+    blocks_of,
+    cell_range,
+    corner,
+    enter,
+    tables_of,
+    trilinear,
+    window_cell,
+)
 from bqe_codec.geometry.octree import ONE, Octree
 
 _WEIGHT_SHIFT = 6
@@ -14,7 +23,7 @@ _WEIGHT_SHIFT = 6
 @Kernel
 def _recolour(span: Span, flow: Array, own: Array, other: Array, level: int, near: Array, out: Array) -> None:
     blocks, centre = own
-    index, colour, shift = other
+    index, tables, colour, shift = other
     for b in range(*span):
         move = (flow[b, 0] + shift[0], flow[b, 1] + shift[1], flow[b, 2] + shift[2])
         offset, part = enter(blocks, b, move, index, level, near)
@@ -22,11 +31,11 @@ def _recolour(span: Span, flow: Array, own: Array, other: Array, level: int, nea
             cell = window_cell(centre, i, level, offset)
             total = y = cb = cr = 0
             for k in range(8):
-                node = corner(index, level, near, b, cell, k)
+                node = corner(tables, near, b, cell, k)
                 present = node < len(colour)
                 j, w = np.uint64(node * present), present * ((trilinear(part, k) >> _WEIGHT_SHIFT) + 1)
                 total, y, cb, cr = total + w, y + w * colour[j, 0], cb + w * colour[j, 1], cr + w * colour[j, 2]
-            unit, half = np.int64(np.uint32(1 << 31) // np.uint32(max(total, 1))), 1 << 30
+            unit, half = wide(np.uint32(1 << 31) // np.uint32(max(total, 1))), 1 << 30
             out[i, 0], out[i, 1], out[i, 2] = y * unit + half >> 31, cb * unit + half >> 31, cr * unit + half >> 31
             out[i, 3] = (total * ONE + (FULL_WEIGHT >> _WEIGHT_SHIFT) - 1) // (FULL_WEIGHT >> _WEIGHT_SHIFT)
 
@@ -40,6 +49,6 @@ def recolour(tree: Octree, other: Octree, flow: Tensor, level: int = 0, out: Ten
     centre = tree.levels[level].centre
     if out is None:
         out = centre.new_empty(len(centre), 4, dtype=torch.int16)
-    theirs = (other.index, other.levels[level].colour, tree.shift_to(other))
-    _recolour(len(flow), flow, (blocks_of(tree, level), centre), theirs, level, flow.new_empty(len(flow), 8), out)
+    theirs = (other.index, tables_of(other, level), other.levels[level].colour, tree.shift_to(other))
+    _recolour(len(flow), flow, (blocks_of(tree, level), centre), theirs, level, flow.new_empty(8 * len(flow)), out)
     return out

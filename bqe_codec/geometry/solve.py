@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bqe_codec.geometry.kernel import inline
+from bqe_codec.geometry.kernel import inline, wide
 
 Symmetric = tuple[int, int, int, int, int, int]
 Vector = tuple[int, int, int]
@@ -18,7 +18,7 @@ def clamp(value: int, limit: int) -> int:
 @inline
 def isqrt(value: int) -> int:
     """Exact below 2**52: IEEE 754 rounds a square root correctly on every device."""
-    return np.int64(math.sqrt(np.float64(value)))
+    return wide(math.sqrt(np.float64(value)))
 
 
 @inline

@@ -37,7 +37,7 @@ def _power(twelfths: int) -> int:
     return _TWELFTH_ROOTS[twelfths % 12] << twelfths // 12
 
 
-def _multipliers(qp: int) -> list[int]:
+def multipliers(qp: int) -> list[int]:
     """For each kind of channel, the 256ths that take it to activations."""
     error, step = _power(qp) * ONE * 27 // 32, _power(2 * qp) * ONE // 6  # in 4096ths of the features' unit
     return [max(1, (UNIT << 20) // size) for size in (error, error // 2, error // 2, step, ONE << 12)]
@@ -46,7 +46,7 @@ def _multipliers(qp: int) -> list[int]:
 def correction(features: Tensor, qp: int, weights: Weights, floor: Callable[[Tensor], Tensor] = torch.floor) -> Tensor:
     """(N, KINDS) int16 to (N, 3) whole `ONE`ths. Training passes a `floor` that has a gradient."""
     qp = min(max(qp, 16), 54)
-    table = _multipliers(qp)
+    table = multipliers(qp)
     scale = features.new_tensor([table[kind] for kind in KINDS], dtype=torch.float32)
     x = floor(features.float().mul_(scale / 256).add_(0.5)).clamp_(-LIMIT, LIMIT)
     quality = x.new_tensor([4 * UNIT, 4 * (qp - 35), 4 * max(qp - 35, 0), 0])

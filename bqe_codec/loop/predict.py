@@ -11,7 +11,7 @@ from bqe_codec.geometry.recolour import recolour
 from bqe_codec.stream.loop import Slice
 
 REFINEMENT_UNIT = ONE // 2
-_GEOMETRY_STEPS = (Step(5, 4), Step(4, 4), Step(3, 3), Step(2, 3), Step(1, 2, damping=16))
+_GEOMETRY_STEPS = (Step(5, 4), Step(4, 4), Step(3, 3), Step(2, 3), Step(1, 4, damping=16))
 _COARSEST_FILL = 4
 
 

@@ -9,8 +9,7 @@ from bqe_codec.geometry.recolour import recolour
 from bqe_codec.loop.predict import REFINEMENT_UNIT
 from bqe_codec.stream.loop import Slice
 
-_LAGRANGE = 0.35  # squared error that one bit is worth, in squared quantisation steps
-_PLACE_BITS, _UNIT_BITS = 4, 56
+_PLACE_BITS, _UNIT_BITS = 4, 120  # the unit's header, and a margin for what the estimate overrates
 _UNMATCHED_ERROR = 10.0
 
 
@@ -22,9 +21,10 @@ def _block_errors(tree: Octree, reference: Octree, flow: Tensor, block_of: Tenso
 
 def choose_slice(tree: Octree, reference: Octree, flow: Tensor, qp: int) -> Slice:
     """`tree` holds the source's colours. Descends along each axis in turn, for all blocks at once."""
-    level = 4 if qp < 38 else 5
+    level = 4 if qp < 43 else 5
     measured = 0 if qp < 31 else 1  # coarse quantisation cannot keep finer detail anyway
-    price = _LAGRANGE * 2 ** ((qp - 4) / 3)
+    # The squared error that one bit is worth. At fine steps the residual is coded anyway, so less is at stake.
+    price = (0.35 if qp < 26 else 0.2) * 2 ** ((qp - 4) / 3)
     vectors = torch.zeros_like(tree.levels[level].centre)
     block_of = tree.inherit(torch.arange(len(vectors), device=flow.device), level, measured)
     base = flow.index_select(0, tree.levels[BLOCK + 1].first[:-1]) if measured else flow

@@ -57,7 +57,6 @@ def _packed(cloud: Cloud, rgb: np.ndarray, corner: list[float]) -> np.ndarray | 
 class _Merged:
     positions: np.ndarray
     rgb: np.ndarray  # truncated means
-    copies: np.ndarray
 
     @classmethod
     def of(cls, cloud: Cloud, rgb: np.ndarray) -> "_Merged":
@@ -66,7 +65,7 @@ class _Merged:
         positions = positions[order]
         first = np.flatnonzero(np.r_[True, (positions[1:] != positions[:-1]).any(axis=1)])
         copies = np.diff(first, append=len(order))
-        return cls(positions[first], np.add.reduceat(rgb[order].astype(np.int64), first) // copies[:, None], copies)
+        return cls(positions[first], np.add.reduceat(rgb[order].astype(np.int64), first) // copies[:, None])
 
     def errors_against(self, other: "_Merged") -> np.ndarray:
         from scipy.spatial import KDTree
@@ -77,8 +76,7 @@ class _Merged:
             ranks = list(range(1, min(count, len(other.rgb)) + 1))
             distance, index = search.query(self.positions[open_points], ranks)
             tied = distance**2 - distance[:, :1] ** 2 < _EQUAL_DISTANCE
-            weights = tied * other.copies[index]
-            mean = np.einsum("nk,nkc->nc", weights, other.rgb[index]) / weights.sum(axis=1, keepdims=True)
+            mean = np.einsum("nk,nkc->nc", tied, other.rgb[index]) / tied.sum(axis=1, keepdims=True)
             matched[open_points] = np.floor(mean + 0.5)
             open_points = open_points[tied[:, -1]]
         return _mean_squares(self.rgb, matched)

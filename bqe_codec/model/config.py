@@ -24,6 +24,7 @@ class Config:
     family: str = "default"  # or "paper"
     radius: int = 4  # R: frames on each side; 0 is the paper's BQE_S
     motion: bool = True  # default family: compensate motion before recolouring
+    pool: bool = True  # default family, at inference: average R more frames on each side into the outer references
     tcca: bool = True
     qe: bool = True
     pe: bool = True  # paper family: distances in the attention
@@ -60,6 +61,16 @@ class Config:
     def moved(self) -> tuple[int, ...]:
         """The default family's motion-compensated references."""
         return self.offsets if self.motion else ()
+
+    @property
+    def pooled(self) -> tuple[int, ...]:
+        """For each frame beyond R, the distance of the reference that it joins. The adjacent one stays sharp."""
+        wanted = self.pool and self.motion and self.family == "default" and self.radius > 1
+        return (*range(2, self.radius + 1), self.radius) if wanted else ()
+
+    @property
+    def reach(self) -> int:
+        return self.radius + len(self.pooled)
 
     @property
     def unmoved(self) -> tuple[int, ...]:

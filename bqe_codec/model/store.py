@@ -35,8 +35,8 @@ class Model:
     @classmethod
     def of(cls, config: Config, network: Any) -> "Model":
         digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode())
-        for name, tensor in sorted(network.state_dict().items()):
-            digest.update(name.encode() + tensor.cpu().half().numpy().tobytes())
+        for name, tensor in sorted(network.named_parameters()):
+            digest.update(name.encode() + tensor.detach().cpu().half().numpy().tobytes())
         return cls(config, network, digest.hexdigest())
 
     def description(self) -> str:
@@ -45,7 +45,7 @@ class Model:
     def eager(self) -> nn.Module:
         """A new, unscripted network with these weights."""
         network = build(self.config)
-        network.load_state_dict(self.network.state_dict())
+        network.load_state_dict(dict(self.network.named_parameters()))
         return network
 
     def driver(self, device: torch.device) -> Driver:

@@ -20,6 +20,7 @@ from bqe_codec.runtime.device import choose_device, choose_threads, use_threads
 from bqe_codec.runtime.window import Entry, Ready, Window
 
 _FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
+_POINTS_AHEAD, _LEAST_REACH = 12_000_000, 2  # the window of very large frames narrows, to bound memory
 _LARGEST_OVERLAPPED = 3_000_000  # points; larger frames go through one at a time, to save memory
 
 
@@ -36,7 +37,7 @@ class Enhancer:
     def __init__(self, model: str | Path = "default", device: str | None = None, threads: int | None = None) -> None:
         self.device, self._threads = choose_device(device), choose_threads(threads)
         self.model = load_model(model)
-        self.delay = self.model.config.radius + _FRAMES_IN_FLIGHT
+        self._reach = self.model.config.reach
         driver = self.model.driver(self.device)
         self._window = Window(driver, geometry_device(self.device))
         self._network_threads = max(1, int(self._threads * driver.network_share))
@@ -48,6 +49,11 @@ class Enhancer:
         self._results: deque[Future[np.ndarray]] = deque()
         self._owed = 0
         torch.get_num_threads()  # settles the caller's own count before the workers set theirs
+
+    @property
+    def delay(self) -> int:
+        """How many pushes later a frame comes back."""
+        return self._reach + _FRAMES_IN_FLIGHT
 
     def push(
         self,
@@ -78,7 +84,9 @@ class Enhancer:
         if not len(positions):
             return self.pass_through(colours)
         space = space or ColourSpace.rgb(peak_of(colours))
-        return self._add(Entry(colours, *to_voxels(positions), space, number, qp))
+        voxels, step = to_voxels(positions)
+        self._reach = min(self._reach, max(_LEAST_REACH, _POINTS_AHEAD // len(voxels)))
+        return self._add(Entry(colours, voxels, step, space, number, qp, self._reach))
 
     def pass_through(self, colours: np.ndarray) -> list[np.ndarray]:
         """Like `push`, for a frame that is to come back unchanged."""
@@ -87,6 +95,7 @@ class Enhancer:
     def flush(self) -> list[np.ndarray]:
         """The frames still owed. The enhancer is then ready for a new sequence."""
         self._tasks.append(self._geometry.submit(self._prepare, self._window.flush))
+        self._reach = self.model.config.reach
         return self._collect(0)
 
     def _add(self, entry: Entry) -> list[np.ndarray]:

@@ -59,6 +59,12 @@ class FilterSettings:
         )
 
 
+def prefer_huge_pages() -> None:
+    """A frame's large tensors cost fewer page faults. torch reads this once, so call it before importing torch."""
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
 def plugin_path() -> Path:
     spec = importlib.util.find_spec("bqe_codec._plugin")
     if spec is None or spec.origin is None:

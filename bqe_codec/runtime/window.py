@@ -25,16 +25,17 @@ class Entry:
     space: ColourSpace | None = None
     number: int | None = None
     qp: float | None = None
+    reach: int = 0  # frames to keep on each side
 
 
 Ready = tuple[Entry, Correction | None, Tensor | None]  # with the voxel of each point
 
 
 class Window:
-    """Holds at most 2 R + 1 frames. Entries come out in the order in which they went in."""
+    """Holds at most twice the reach and one frames. Entries come out in the order in which they went in."""
 
     def __init__(self, driver: Driver, device: torch.device) -> None:
-        self._driver, self._device, self._radius = driver, device, driver.config.radius
+        self._driver, self._device, self._reach = driver, device, 0
         self._start_shot()
 
     def _start_shot(self) -> None:
@@ -57,12 +58,12 @@ class Window:
             return
         colours = to_ycbcr(entry.colours, entry.space).to(self._device)
         tree = self._anchoring.tree(torch.from_numpy(entry.voxels).to(self._device), colours)
-        entry.voxels, self._last = None, entry
+        entry.voxels, self._last, self._reach = None, entry, entry.reach
         self._shot.add(self._count, tree)
         self._seen[self._count], self._qps[self._count] = self._driver.observe(tree), entry.qp
         self._waiting.append(entry)
         self._count += 1
-        if len(self._waiting) > self._radius:
+        while len(self._waiting) > self._reach:
             yield self._next()
 
     def flush(self) -> Iterator[Ready]:
@@ -78,7 +79,7 @@ class Window:
             qp = float(np.mean([other for other in self._qps.values() if other is not None and abs(other - qp) <= 6]))
         correction = self._driver.correct(self._shot, time, self._seen, qp)
         tree.trim()
-        self._shot.drop(oldest := time - self._radius)
-        self._seen.pop(oldest, None)
-        self._qps.pop(oldest, None)
+        for old in [old for old in self._seen if old <= time - self._reach]:
+            self._shot.drop(old)
+            del self._seen[old], self._qps[old]
         return entry, correction, tree.voxel_of

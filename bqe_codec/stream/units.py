@@ -70,10 +70,10 @@ def read_units(path: Path) -> Iterator[Unit]:
 def survey(path: Path) -> Survey:
     """Count a stream's frames and bytes, and refuse one whose structure is broken."""
     with naming(path):
-        return _survey(read_units(path))
+        return survey_units(read_units(path))
 
 
-def _survey(units: Iterable[Unit]) -> Survey:
+def survey_units(units: Iterable[Unit]) -> Survey:
     found, parameter_sets = Survey(), dict[tuple[int, int], bytes]()
     counter, counter_bits, tag_bits, owed, last_type = -1, 0, 0, 0, -1
     for index, unit in enumerate(units):

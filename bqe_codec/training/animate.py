@@ -9,7 +9,7 @@ from numpy.random import Generator
 from bqe_codec.frames.colour import YCBCR_TO_RGB
 from bqe_codec.frames.grid import bounds
 from bqe_codec.training.surfaces import Surface
-from bqe_codec.training.textures import dress, log_uniform, noise, waves
+from bqe_codec.training.textures import dress, log_uniform, noise, roughen, waves
 
 Frame = tuple[np.ndarray, np.ndarray]  # (N, 3) integer positions and (N, 3) uint8 RGB
 _MARGIN = 512
@@ -40,10 +40,17 @@ def _blotches(rng: Generator) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def animate(
-    surface: Surface, frames: int, photos: Sequence[Path], rng: Generator, blotches: Generator | None = None
+    surface: Surface,
+    frames: int,
+    photos: Sequence[Path],
+    rng: Generator,
+    blotches: Generator | None = None,
+    harsh: bool = False,
 ) -> Iterator[Frame]:
     blotch = _blotches(blotches) if blotches else None
     rest, rgb = dress(surface.positions, surface.normals, surface.rgb, photos, rng)
+    if harsh:
+        rgb = roughen(rest, surface.normals, rgb, photos, rng)
     if (sampling := rng.random()) < 0.12:  # a depth camera's holes, or a sparse cloud
         kept = rng.random(len(rest)) < (rng.uniform(0.25, 0.6) if sampling > 0.04 else log_uniform(rng, 0.02, 0.25))
         rest, rgb = rest[kept], rgb[kept]
@@ -57,6 +64,8 @@ def animate(
     roughness = log_uniform(rng, 0.05, 0.5) * (rng.random() < 0.25)
     luma_noise, luma_blur = log_uniform(rng, 0.2, 4) * (rng.random() < 0.8), rng.choice((0.0, 0.5, 0.7, 1.0))
     chroma_noise, chroma_blur = log_uniform(rng, 0.15, 2.2) * (rng.random() < 0.8), rng.choice((0.0, 0.7, 1.0, 1.5))
+    if harsh:
+        luma_noise, jitter = log_uniform(rng, 0.8, 5), log_uniform(rng, 0.05, 0.6)
     thinning = rng.choice((0.56, 0.62, 0.7, 1.0))
     place = _MARGIN - bounds(rest)[0] + rng.uniform(0, 128, 3)
     for time in np.arange(frames) - frames // 2:

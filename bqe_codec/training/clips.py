@@ -23,6 +23,7 @@ from bqe_codec.training.recipe import Data
 from bqe_codec.training.surfaces import load_mesh, random_piece
 
 UNCODED = 0  # the QP that stands for frames that no codec has touched
+_HARSH_QPS = (4, 34)
 _FRAME_FIELDS = ("positions", "source", "decoded")
 
 
@@ -75,12 +76,12 @@ def _sequence_frames(data: Data, index: int) -> list[Frame]:
     return frames
 
 
-def _mesh_frames(data: Data, qp: int, rng: Generator) -> list[Frame]:
+def _mesh_frames(data: Data, qp: int, harsh: bool, rng: Generator) -> list[Frame]:
     voxels = int(data.points * np.interp(qp, (22, 51), (0.6, 1.6)))  # coarse quantisation works on large nodes
     piece = random_piece(load_mesh(data.meshes[rng.integers(len(data.meshes))]), voxels, rng)
     blotches = rng.spawn(1)[0]
     blotchy = blotches.random() < 0.6 and qp < 36  # coarser quantisation would remove them
-    frames = list(animate(piece, data.frames, data.photos, rng, blotches if blotchy else None))
+    frames = list(animate(piece, data.frames, data.photos, rng, blotches if blotchy else None, harsh))
     corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) - rng.integers(128, size=3)
     return [(positions - corner, rgb) for positions, rgb in frames]
 
@@ -95,8 +96,9 @@ def make_clip(data: Data, codecs: dict[str, Codec], seed: int, index: int) -> Cl
         turn = index // 2 if data.meshes else index
         qp, frames = data.qps[turn // len(data.sequences) % len(data.qps)], _sequence_frames(data, turn)
     else:
-        qp = int(rng.choice(data.qps))
-        frames = _mesh_frames(data, qp, rng)
+        harsh = index >= data.clips - data.harsh
+        qp = int(rng.integers(*_HARSH_QPS) if harsh else rng.choice(data.qps))
+        frames = _mesh_frames(data, qp, harsh, rng)
     frames = [_sorted(*frame) for frame in frames]
     positions, source = [frame[0] for frame in frames], [frame[1] for frame in frames]
     if coding.codec is None:

@@ -38,6 +38,7 @@ class Data(Settings):
     sequences: list[Located] = []
     first_frames: PositiveInt | None = None  # of each sequence
     clips: int = Field(ge=2)
+    harsh: int = Field(default=0, ge=0)  # the last so many clips from meshes get strong fine detail and low QPs
     frames: PositiveInt = 9  # in a clip
     points: int = Field(50_000, ge=2000)  # in a frame made from a mesh
     targets: PositiveInt = 2  # frames of a clip that are learned from
@@ -52,7 +53,7 @@ class Data(Settings):
 
 
 class Stage(Settings):
-    steps: int = Field(0, ge=0)
+    steps: int = Field(default=0, ge=0)
     epochs: PositiveFloat | None = None  # instead of steps
     batch: PositiveInt = 4  # samples a step, over all processes
     rate: PositiveFloat = 1e-3
@@ -62,7 +63,7 @@ class Stage(Settings):
 
 class Recipe(Settings):
     version: Literal[1] = 1
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     codecs: dict[str, Located] = {}
     data: Data
     model: dict[str, Any] = {}  # a model configuration

@@ -99,7 +99,7 @@ def _print(rng: Generator) -> Image.Image:
 def _projected(positions: np.ndarray, normals: np.ndarray, photos: Sequence[Path], rng: Generator) -> np.ndarray:
     """A photograph or a print, thrown on the surface along the axis that each part faces."""
     if photos and rng.random() < 0.6:
-        image, scale = _photo(photos[rng.integers(len(photos))]), log_uniform(rng, 0.6, 2.2)
+        image, scale = _photo(photos[int(rng.integers(len(photos)))]), log_uniform(rng, 0.6, 2.2)
     else:
         image, scale = _print(rng).filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2.5))), log_uniform(rng, 1.2, 2.5)
     pixels = np.asarray(image)
@@ -143,3 +143,17 @@ def dress(
     rgb *= np.float32(min(log_uniform(rng, 55, 175) / (rgb.mean() + 1), 2.5))
     tint = waves(positions, 8, 12, 120, rng) @ rng.normal(0, log_uniform(rng, 0.1, 1.2), (8, 2)) @ YCBCR_TO_RGB.T[1:]
     return positions, (rgb + tint.astype("f4") + np.float32(rng.uniform(0, 20))).clip(0, 255)
+
+
+def roughen(
+    positions: np.ndarray, normals: np.ndarray, rgb: np.ndarray, photos: Sequence[Path], rng: Generator
+) -> np.ndarray:
+    """RGB with strong detail a voxel or two wide: a small print, a weave, grain. Fine quantisation keeps all of it."""
+    if rng.random() < 0.6:
+        other = _projected(positions * np.float32(rng.uniform(1.3, 2.6)), normals, photos, rng)
+        rgb = rgb + (_field(positions, 60, 300, rng) * 10 + 6).clip(0, 1)[:, None] * (other - rgb)
+    bent = positions + 3 * waves(positions, 3, 30, 150, rng)
+    weave = waves(bent, int(rng.integers(1, 4)), 2.5, 7, rng).mean(axis=1) * log_uniform(rng, 0.02, 0.3)
+    grain = noise(positions, 0.7, rng, rng.uniform(0.6, 1.4)) * log_uniform(rng, 0.015, 0.15)
+    cover = (_field(positions, 40, 200, rng) + 0.8).clip(0.1, 1)
+    return (rgb * (1 + cover * (weave + grain))[:, None]).clip(0, 255)

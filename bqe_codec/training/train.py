@@ -33,7 +33,7 @@ from bqe_codec.training.optimise import Team, optimise
 from bqe_codec.training.paper_lessons import PaperLessons
 from bqe_codec.training.recipe import Recipe, Stage
 
-_HELD_OUT = 20  # every so-manieth clip is for validation
+_HELD_OUT = 20  # every so-manieth clip from meshes is for validation; from sequences alone, only the last
 _VALIDATION_SAMPLES = 64
 
 
@@ -51,7 +51,7 @@ def _team(device: torch.device) -> Iterator[tuple[Team, torch.device]]:
         distributed.destroy_process_group()
 
 
-def _clip_folder(recipe: Recipe, codecs: dict[str, Codec], cache: Path) -> Path:
+def clip_folder(recipe: Recipe, codecs: dict[str, Codec], cache: Path) -> Path:
     """Named after all that the clips depend on, so that a changed recipe, source or codec never meets stale ones."""
     data = recipe.data
     files = [*data.meshes, *data.photos, *(file.path for frames in data.sequences for file in find_frames(frames))]
@@ -60,7 +60,8 @@ def _clip_folder(recipe: Recipe, codecs: dict[str, Codec], cache: Path) -> Path:
     ]
     facts = (
         recipe.seed,
-        data.model_dump_json(exclude={"clips", "targets"}),
+        data.model_dump_json(exclude={"clips", "harsh", "targets"}),
+        data.clips - data.harsh if data.harsh else None,
         [(file.stat().st_size, file.stat().st_mtime_ns) for file in files],
         {name: codec.sha256 for name, codec in codecs.items()},
         options,
@@ -70,7 +71,7 @@ def _clip_folder(recipe: Recipe, codecs: dict[str, Codec], cache: Path) -> Path:
 
 def _samples(recipe: Recipe, lessons: Lessons, cache: Path, team: Team) -> list[Path]:
     codecs = {name: Codec.at(path) for name, path in recipe.codecs.items()}
-    folder = _clip_folder(recipe, codecs, cache)
+    folder = clip_folder(recipe, codecs, cache)
     paths = [
         folder / f"{lessons.kind}-{recipe.data.targets}" / f"{i:06d}.safetensors" for i in range(recipe.data.clips)
     ]
@@ -119,7 +120,7 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
         lessons = (PaperLessons if config.family == "paper" else DefaultLessons)(recipe, config, device)
         paths = _samples(recipe, lessons, cache or folder / "cache", team)
         _claim(folder, recipe, config, paths[0], team)
-        held = paths[min(_HELD_OUT, len(paths)) - 1 :: _HELD_OUT]
+        held = paths[::-_HELD_OUT] if recipe.data.meshes else paths[-1:]
         learned = sorted(set(paths) - set(held))
         taught, checked = ([p for p in part if lessons.teaches(int(load_file(p)["qp"]))] for part in (learned, held))
         if not taught:
@@ -130,7 +131,10 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
             if buffer.is_floating_point():  # these tell the network its working type
                 network.enhancement.register_buffer(name, buffer.to(dtype), persistent=False)
         precision = functools.partial(torch.autocast, device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
-        draws = [functools.partial(np.random.default_rng, [recipe.seed, i]) for i in range(_VALIDATION_SAMPLES)]
+        draws = [
+            functools.partial(np.random.default_rng, [recipe.seed, i])
+            for i in range(min(_VALIDATION_SAMPLES, 2 * len(paths)))
+        ]
 
         def estimator_loss(rng: Generator) -> Tensor:
             with precision():

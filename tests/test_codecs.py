@@ -1,0 +1,175 @@
+"""The real codecs. BQE_TMC13 and BQE_GESTM name patched binaries; BQE_TMC13_STOCK an unpatched one."""
+
+import json
+import os
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from bqe_codec.codec.encode import frame_md5
+from bqe_codec.frames.ply import Cloud, read_ply
+from bqe_codec.frames.sequence import find_frames
+from bqe_codec.frames.synthetic import ball
+from bqe_codec.model.store import load_model
+from bqe_codec.runtime.environment import plugin_path
+from bqe_codec.stream.units import LOOP, Unit, read_units, survey
+from tests.conftest import DATA, compile_cpp
+from tests.helpers import in_order, spellings, write_frames
+
+
+@pytest.fixture
+def frames(tmp_path):
+    return write_frames(tmp_path / "my 100% frames", [ball(time, 40) for time in range(3)], 9)
+
+
+def md5s(folder):
+    return [frame_md5(file.path) for file in find_frames(folder)]
+
+
+def test_decode_gains_and_a_plain_call_under_bqe_env_does_the_same(bqe, codec, frames, tmp_path, monkeypatch):
+    monkeypatch.setenv("BQE_CODEC", str(codec.path))
+    bqe("encode", frames, "-o", stream := tmp_path / "s %d.bin", "--qp", 37, "--recon", tmp_path / "recon")
+    for name, flags in {"plain": ["--no-enhance"], "blind": [], "known": ["--known-qp"]}.items():
+        bqe("decode", stream, "-o", tmp_path / name, *flags)
+    assert md5s(tmp_path / "plain") == md5s(tmp_path / "recon")
+    plain, blind, known = (
+        json.loads(bqe("psnr", frames, tmp_path / n, "--json"))["y"] for n in ("plain", "blind", "known")
+    )
+    assert min(blind, known) > plain + 0.3
+    script = bqe("env") + '"$1" --mode=1 --compressedStreamPath="$2" --reconstructedDataPath=env_%04d.ply'
+    subprocess.run(["sh", "-c", script, "sh", codec.path, stream], cwd=tmp_path, check=True, capture_output=True)
+    assert md5s(tmp_path / "env_%04d.ply") == md5s(tmp_path / "blind")
+
+
+def test_every_spelling_codes_to_the_same_frames(bqe, codec, tmp_path):
+    cloud, results = ball(0, 16), []
+    for name, content in spellings(cloud).items():
+        (tmp_path / "in.ply").write_bytes(content)
+        bqe(
+            "encode",
+            tmp_path / "in.ply",
+            "-o",
+            tmp_path / "s",
+            "--qp",
+            30,
+            "--codec",
+            codec.path,
+            "--recon",
+            tmp_path / name,
+        )
+        results.append(in_order(read_ply(tmp_path / name / "in.ply")))
+        np.testing.assert_array_equal(results[-1], results[0], name)
+    np.testing.assert_array_equal(results[0][0], in_order(cloud)[0])
+
+
+def test_small_negative_clouds_keep_every_point(bqe, codec, tmp_path):
+    clouds = [Cloud.of(ball(time, 14).positions - 300, ball(time, 14).colours) for time in range(3)]
+    bqe("encode", write_frames(tmp_path / "in", clouds), "-o", tmp_path / "s", "--qp", 30, "--codec", codec.path)
+    bqe("decode", tmp_path / "s", "-o", tmp_path / "out", "--no-enhance", "--codec", codec.path)
+    for cloud, file in zip(clouds, find_frames(tmp_path / "out"), strict=True):
+        np.testing.assert_array_equal(in_order(read_ply(file.path))[0], in_order(cloud)[0])
+
+
+def test_what_a_codec_cannot_serve_is_refused(bqe, codec, frames, tmp_path):
+    command = ("encode", frames, "-o", tmp_path / "new" / "s", "--codec", codec.path, "--qp")
+    bqe(*command, 3, fails="QP 3")
+    bqe(*command, 30, "--option", "noSuchOption=1", fails="has no option")
+    bqe(*command, 30, "--option", "autoSeqBbox=1", fails="set by bqe")
+    bqe(*command, 30, "--mode", "in-loop", "--condition", "c1-intra", fails="needs an inter condition")
+    if codec.family == "tmc13":
+        for option in ("biPredictionEnabled", "spherical_coord_flag", "geomTreeType"):
+            bqe(*command, 30, "--mode", "in-loop", "--option", f"{option}=1", fails="does not support")
+    write_frames(frames, [Cloud.of(ball(0, 9).positions / 64, ball(0, 9).colours)], 12)
+    bqe(*command, 30, fails="f_12.ply: coordinates lie on a grid of 0.015625")
+    assert not (tmp_path / "new").exists()
+
+
+def test_stored_streams_decode_to_their_md5s(bqe, codec, tmp_path):
+    stored = {k: v for k, v in json.loads((DATA / "streams.json").read_text()).items() if k.startswith(codec.family)}
+    assert stored
+    for name, wanted in stored.items():
+        bqe("decode", DATA / name, "-o", tmp_path / name, "--no-enhance", "--codec", codec.path)
+        assert md5s(tmp_path / name) == wanted
+
+
+def test_a_wrong_checksum_stops_the_decoder(bqe, tmc13, tmp_path):
+    units = list(read_units(DATA / "tmc13-in-loop-1.bin"))
+    at = next(i for i, unit in enumerate(units) if unit.type == LOOP and unit.payload[0] >> 6 == 3)
+    units[at] = Unit(LOOP, units[at].payload[:-1] + bytes([units[at].payload[-1] ^ 1]))
+    (tmp_path / "s").write_bytes(b"".join(map(bytes, units)))
+    bqe("decode", tmp_path / "s", "-o", tmp_path / "out", "--codec", tmc13.path, fails="checksum mismatch")
+
+
+def test_in_loop_coding_writes_a_plain_stream_where_it_does_not_pay(bqe, tmc13, tmp_path):
+    unrelated = write_frames(tmp_path / "in", [ball(0, 30, seed) for seed in range(2)])
+    bqe("encode", unrelated, "-o", tmp_path / "s", "--qp", 40, "--mode", "in-loop", "--codec", tmc13.path)
+    assert not survey(tmp_path / "s").in_loop
+
+
+def test_a_guided_stream_names_its_model(bqe, tmc13, frames, tmp_path):
+    bqe(
+        "encode", frames, "-o", tmp_path / "s", "--qp", 40, "--mode", "guided", "--always-signal", "--codec", tmc13.path
+    )
+    command = ("decode", tmp_path / "s", "-o", tmp_path / "out", "--codec", tmc13.path)
+    bqe(*command, "--model", "paper", fails=f"guided for model {load_model('default').sha256[:4]}")
+
+
+def test_conformance_passes(bqe, codec, tmp_path):
+    cases = [part for name in ("two-frames", "lossless", "in-loop") for part in ("--case", name)]
+    assert "0 failed" in bqe("conformance", "--codec", codec.path, "--junit", tmp_path / "j.xml", *cases)
+    assert ElementTree.parse(tmp_path / "j.xml").getroot().get("tests") == "18"
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "checks"),
+    [
+        ("tints-always", "one-frame", {"stock", "recon", "offline"}),
+        ("moves-a-point", "one-frame", {"colours"}),
+        ("tints-when-enhancing", "lossless", {"colours"}),
+        ("varies", "one-frame", {"repeat"}),
+    ],
+)
+def test_each_conformance_check_can_fail(bqe, tmc13, tmp_path, monkeypatch, fault, case, checks):
+    if not (stock := os.environ.get("BQE_TMC13_STOCK")):
+        pytest.skip("BQE_TMC13_STOCK does not name an unpatched binary")
+    plugin = compile_cpp("tests/native/broken_plugin.cpp", tmp_path / "broken.so", "-shared", "-fPIC")
+    monkeypatch.setenv("REAL_PLUGIN", str(plugin_path()))
+    monkeypatch.setenv("FAULT", fault)
+    arguments = (
+        "--codec",
+        tmc13.path,
+        "--stock",
+        stock,
+        "--plugin",
+        plugin,
+        "--case",
+        case,
+        "--junit",
+        tmp_path / "j.xml",
+    )
+    bqe("conformance", *arguments, fails="checks failed")
+    assert {found.get("name") for found in ElementTree.parse(tmp_path / "j.xml").findall("testcase[failure]")} == checks
+
+
+def test_ctc_measures_resumes_and_notices_changes(bqe, tmc13, frames, tmp_path):
+    plan = f'qps = [46, 40, 34, 28]\n[[sequences]]\nname = "ball"\nframes = "{frames.name}"\ncount = 2\n'
+    (path := tmp_path / "plan.toml").write_text(plan)
+    command = ("ctc", path, "-o", out := tmp_path / "out", "--codec", tmc13.path, "--json")
+    first = json.loads(bqe(*command))
+    average = first["summary"]["BQE"]["average"]
+    assert average["gain"]["y"] > 0.5 and average["bd_rate"]["y"] < average["bd_rate_total"]["y"] < 0
+    again = json.loads(bqe("bdrate", out / "csv" / "BQE.anchor.csv", out / "csv" / "BQE.test.csv", "--json"))
+    assert again["y"] == pytest.approx(average["bd_rate"]["y"])
+    assert json.loads(bqe(*command)) == first  # the times too, so nothing ran
+    path.write_text(plan.replace(", 40, 34, 28", ""))
+    write_frames(frames, [ball(0, 40, seed=1)], 9)
+    assert json.loads(bqe(*command))["points"][0]["anchor"]["stream_md5"] != first["points"][0]["anchor"]["stream_md5"]
+
+
+def test_training_codes_a_users_sequence(bqe, codec, frames, tmp_path):
+    data = f'sequences = ["{frames.name}"]\nclips = 2\nqps = [40]\ncodings = [{{ codec = "c" }}]'
+    (tmp_path / "r.toml").write_text(f'[codecs]\nc = "{codec.path}"\n[data]\n{data}\n[network]\nsteps = 2\nbatch = 1')
+    bqe("train", tmp_path / "r.toml", "-o", tmp_path / "run")
+    assert json.loads((tmp_path / "run" / "validation.jsonl").read_text())["y"] > 0

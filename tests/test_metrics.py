@@ -1,0 +1,125 @@
+import json
+
+import bjontegaard
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bqe_codec.metrics import bdrate
+from bqe_codec.metrics.bdrate import Curve, bd_delta
+from bqe_codec.metrics.iwssim import iw_ssim
+from bqe_codec.metrics.psnr import decibels, errors
+from tests.conftest import DATA
+from tests.helpers import write_frames
+from tests.metric_cases import cloud_pairs, image_pairs
+
+STORED = json.loads((DATA / "metrics.json").read_text())
+RATES, PSNRS = [100, 250, 700, 2000], [30.0, 32.5, 35.25, 39.0]
+
+
+@pytest.mark.parametrize("name", cloud_pairs())
+def test_psnr_equals_pc_error(name):
+    np.testing.assert_allclose(decibels(errors(*cloud_pairs()[name])), STORED["pc_error 0.14.2"][name], atol=0.001)
+
+
+@pytest.mark.parametrize("name", image_pairs())
+def test_iw_ssim_equals_piq(name):
+    assert iw_ssim(*image_pairs()[name]) == pytest.approx(STORED["piq 0.8.0"][name], abs=1e-4)
+
+
+def test_psnr_is_the_mean_of_frames_and_valid_json(bqe, clip, tmp_path):
+    source, decoded = write_frames(tmp_path / "a", clip[0][:2], 9), write_frames(tmp_path / "b", clip[1][:2])
+    figures = json.loads(bqe("psnr", source, decoded, "--json", "--iwssim"))
+    y, cb, cr = np.mean([decibels(errors(clip[0][i], clip[1][i])) for i in range(2)], axis=0)
+    assert [figures[key] for key in ("y", "cb", "cr", "ycbcr")] == pytest.approx([y, cb, cr, (6 * y + cb + cr) / 8])
+    assert 0.5 < figures["iwssim"] < 1
+    same = json.loads(bqe("psnr", source, source, "--json", "--iwssim"), parse_constant=pytest.fail)
+    assert (same["y"], same["iwssim"]) == ("inf", pytest.approx(1))
+    bqe("psnr", source, decoded / "f_0.ply", fails="has 2 frames")
+
+
+@given(st.integers(0, 2**32), st.integers(4, 7))
+def test_bd_figures_equal_an_independent_library(seed, points):
+    rng = np.random.default_rng(seed)
+    curves = [
+        (np.exp(rng.uniform(0.5, 1.2, points).cumsum()), 30 + rng.uniform(1, 3, points).cumsum()) for _ in range(2)
+    ]
+    delta = bd_delta(*(Curve(rates[::-1], psnrs[::-1]) for rates, psnrs in curves))
+    assert delta.rate == pytest.approx(bjontegaard.bd_rate(*curves[0], *curves[1], method="pchip", min_overlap=0))
+    assert delta.psnr == pytest.approx(bjontegaard.bd_psnr(*curves[0], *curves[1], method="pchip", min_overlap=0))
+
+
+@pytest.mark.parametrize(
+    ("rates", "psnrs", "error"),
+    [
+        (RATES[:3], PSNRS[:3], bdrate.TooFewPointsError),
+        (RATES, [30, 33, 32, 39], bdrate.NotMonotoneError),
+        ([100, 100, 700, 2000], PSNRS, bdrate.NotMonotoneError),
+        (RATES, [40, 41, 42, 43], bdrate.DisjointError),
+        (RATES, [30, 31, 32, np.inf], bdrate.InvalidPointError),
+        ([0, 1, 2, 3], PSNRS, bdrate.InvalidPointError),
+    ],
+)
+def test_bad_curves_have_named_errors(rates, psnrs, error):
+    with pytest.raises(error):
+        bd_delta(Curve(RATES, PSNRS), Curve(rates, psnrs))
+
+
+def table(scale=1.0, lift=0.0):
+    return "rate,y,cb,cr\n" + "".join(
+        f"{r * scale},{p + lift},{p + 5},{p + 6}\n" for r, p in zip(RATES, PSNRS, strict=True)
+    )
+
+
+@pytest.fixture
+def compare(bqe, tmp_path):
+    def run(test, anchor=None, fails=None):
+        (tmp_path / "a.csv").write_text(anchor or table())
+        (tmp_path / "t.csv").write_text(test, newline="")
+        out = bqe("bdrate", tmp_path / "a.csv", tmp_path / "t.csv", "--json", fails=fails)
+        return out if fails else json.loads(out)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        str,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t").upper(),
+        lambda text: "My results\n\n" + text.replace(",", ", ") + ",,,\n",
+    ],
+)
+def test_csv_as_people_save_it(compare, respell):
+    figures = compare(respell(table(0.8)))
+    assert [figures[key] for key in ("y", "cb", "cr", "ycbcr")] == pytest.approx([-20] * 4)
+
+
+def test_doubtful_csv_is_named_or_flagged(compare):
+    compare(table().replace("2000.0", '"2,000"'), fails="line 5")
+    compare(table().replace("35.25", "n/a"), fails="line 4: y")
+    compare("a,b\n1,2\n", fails="no header")
+    compare(table(lift=20), fails="disjoint")
+    assert "barely overlap" in compare(table(lift=8))["flags"][0]
+
+
+def test_mpeg_csv_gives_both_rates_for_each_sequence(compare):
+    def mpeg(scales):
+        rows = [
+            f"c1,{name},r0,{p},{p},{p},{r * s + 1000},{r * s}"
+            for name, s in scales.items()
+            for r, p in zip(RATES, PSNRS, strict=True)
+        ]
+        return "\n".join(["config,sequence,variant,dec.y-psnr,dec.cb-psnr,dec.cr-psnr,enc.bits,enc.bits.colour", *rows])
+
+    figures = compare(mpeg({"a": 0.9, "b": 0.5}), mpeg({"b": 1, "a": 1}))
+    assert (figures["rate"], figures["y"], figures["sequences"]["b"]["y"]) == (
+        "colour bits",
+        pytest.approx(-30),
+        pytest.approx(-50),
+    )
+    assert figures["total"]["rate"] == "total bits" and -30 < figures["total"]["y"] < 0
+    compare(mpeg({"a": 1}), mpeg({"b": 1}), fails="no curve for 'a'")

@@ -1,0 +1,152 @@
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bqe_codec import BqeError, Enhancer
+from bqe_codec.frames.synthetic import ball
+from bqe_codec.geometry.shot import Shot
+from bqe_codec.model import default, gather, layers, script, store
+from bqe_codec.model.complexity import complexity
+from bqe_codec.model.config import Config, model_path
+from bqe_codec.model.skeleton import level_label
+from tests.helpers import enhance_all, gain
+from tests.test_geometry import tree_of
+
+CPU = torch.device("cpu")
+
+
+def shaken(config):
+    """A network none of whose weights is zero."""
+    torch.manual_seed(0)
+    network = store.build(config)
+    for parameter in network.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    return network
+
+
+def correction(config, network, qp=34.0):
+    shot, driver = Shot(), store.driver_class(config)(config, network, CPU)
+    for time in range(3):
+        shot.add(time, tree_of(ball(time, 15)))
+    with script.running():
+        return driver.correct(shot, 1, {time: driver.observe(tree) for time, tree in shot.trees.items()}, qp)()
+
+
+ABLATIONS = [{}, {"tcca": False}, {"qe": False}, {"radius": 0}, {"radius": 1}, {"motion": False}]
+ABLATIONS += [
+    {"family": "paper"} | more
+    for more in ({}, {"tcca": False}, {"pe": False}, {"na": False}, {"qe": False}, {"radius": 0})
+]
+
+
+@pytest.mark.parametrize("values", ABLATIONS, ids=str)
+def test_scripted_equals_eager_equals_training(values):
+    config = Config.of(values)
+    network = shaken(config)
+    eager = correction(config, network.eval())
+    assert eager.abs().mean() > 0.01
+    torch.testing.assert_close(correction(config, script.script(network)), eager, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(correction(config, network.train()), eager, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "switch"), [("default", "tcca"), ("default", "qe"), ("paper", "pe"), ("paper", "na"), ("paper", "qe")]
+)
+def test_each_switch_changes_the_result(family, switch):
+    config = Config.of({"family": family})
+    outputs = [correction(c, shaken(c).eval()) for c in (config, replace(config, **{switch: False}))]
+    assert not torch.allclose(*outputs)
+
+
+@settings(max_examples=5)
+@given(st.integers(50, 3000))
+def test_tiles_leave_no_seams(rows):
+    network = shaken(Config()).eval()
+    whole = correction(Config(), network)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (default, layers):
+            patch.setattr(module, "tile_rows", lambda _: rows)
+        torch.testing.assert_close(correction(Config(), network), whole, atol=1e-3, rtol=1e-4)
+
+
+def test_gather_gradients_equal_autograd():
+    tree = tree_of(ball(0, 6))
+    rows, weight = torch.randn(len(tree), 4, requires_grad=True), torch.randn(4, 19 * 4, requires_grad=True)
+    children, slots = tree.levels[1].children[:-1], tree.levels[0].slot
+    pairs = [
+        (
+            gather.Convolve.apply(rows, weight, tree.neighbours(0)),
+            gather.take(gather.padded(rows), tree.neighbours(0)) @ weight.T,
+        ),
+        (gather.Rearrange.apply(rows, children, slots), gather.take(gather.padded(rows), children)),
+    ]
+    for pair in pairs:
+        ours, plain = (torch.autograd.grad(out.square().sum(), (rows, weight), materialize_grads=True) for out in pair)
+        torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-2)
+
+
+def test_soft_labels_follow_equation_7():
+    kernel = np.exp(-0.5 * ((34 - np.array([25, 37, 48.5])) / 5) ** 2)
+    np.testing.assert_allclose(level_label(torch.tensor(34.0)), kernel / kernel.sum(), rtol=1e-5)
+
+
+def test_the_paper_model_has_the_papers_size_and_gains(clip):
+    assert complexity(store.load_model("paper"))["parameters"] == pytest.approx(710_000, rel=0.05)
+    source, decoded, _ = clip
+    assert gain(source[0], decoded[0], enhance_all(Enhancer("paper"), decoded[:1])[0])[0] > 0.1
+
+
+def test_reduced_precision_costs_under_a_hundredth_of_a_db(clip, monkeypatch):
+    source, decoded, _ = clip
+    gains = []
+    for dtype in (torch.float32, torch.bfloat16):
+        monkeypatch.setattr(store, "working_dtype", lambda _, dtype=dtype: dtype)
+        gains.append(gain(source[1], decoded[1], enhance_all(Enhancer(device="cpu"), decoded[:3])[1]))
+    np.testing.assert_allclose(*gains, atol=0.01)
+
+
+def test_an_export_stands_alone_and_enhances_alike(bqe, clip, enhancer, tmp_path):
+    bqe("export", "-o", path := tmp_path / "bqe.pt")
+    code = "import sys, torch; sys.modules['bqe_codec'] = None\n"
+    code += "print(torch.jit.load(sys.argv[1]).estimate(torch.zeros(1, 6, 4, 80)).shape)"
+    assert "[1, 64]" in subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True).stdout
+    np.testing.assert_array_equal(enhance_all(Enhancer(path, "cpu"), clip[1][:1]), enhance_all(enhancer, clip[1][:1]))
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_bad_model_files_are_refused_and_run_nothing(tmp_path):
+    good, marker, path = model_path("default").read_bytes(), tmp_path / "ran", tmp_path / "model"
+    torch.save(Payload(marker), path)
+    files = {
+        "not a model": path.read_bytes(),
+        "not a weights file": pickle.dumps(Payload(marker)),
+        "damaged": good[:-1] + bytes([good[-1] ^ 1]),
+        "format 2": good.replace(b'format\\": 1', b'format\\": 2'),
+    }
+    for cause, content in files.items():
+        path.write_bytes(content)
+        with pytest.raises(BqeError, match=cause):
+            store.load_model(path)
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize(
+    "values", [{"radius": 99}, {"radius": "2"}, {"widths": [10**9] * 5}, {"family": "x"}, {"tca": True}]
+)
+def test_bad_configurations_are_refused(values):
+    with pytest.raises(BqeError, match="model setting"):
+        Config.of(values)

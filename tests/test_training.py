@@ -1,0 +1,118 @@
+"""Training, on the demo's clip, which a real codec coded. Making clips with a codec is in test_codecs.py."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from PIL import Image
+
+from bqe_codec import Enhancer
+from bqe_codec.model.store import load_model
+from bqe_codec.settings import read_settings
+from bqe_codec.training import optimise
+from bqe_codec.training.clips import Clip, make_clip
+from bqe_codec.training.default_lessons import DefaultLessons
+from bqe_codec.training.recipe import Recipe
+from bqe_codec.training.train import clip_folder
+from tests.conftest import ROOT
+from tests.helpers import enhance_all, gain, write_frames
+
+RECIPE = """crop = 3000
+{more}
+[data]
+sequences = ["frames"]
+clips = 2
+targets = 1
+codings = [{{}}]
+[estimator]
+steps = 2
+batch = 2
+[network]
+steps = {steps}
+batch = 2
+rate = 0.003
+"""
+
+
+@pytest.fixture
+def recipe(clip, tmp_path):
+    def write(more="", steps=4):
+        (path := tmp_path / "recipe.toml").write_text(RECIPE.format(more=more, steps=steps))
+        folder = clip_folder(read_settings(path, Recipe), {}, tmp_path / "cache") / "clips"
+        source, decoded = (clouds[:3] for clouds in clip[:2])
+        arrays = [c.positions.astype("i4") for c in source], [c.colours for c in source], [c.colours for c in decoded]
+        for index in range(2):
+            Clip(clip[2], 0, *arrays).save(folder / f"{index:06d}.npz")
+        return "train", path, "--cache", tmp_path / "cache", "--threads", "1", "--device", "cpu"
+
+    write_frames(tmp_path / "frames", clip[0][:3])
+    threads = torch.get_num_threads()
+    yield write
+    torch.set_num_threads(threads)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(bqe, recipe, tmp_path, monkeypatch):
+    bqe(*(command := recipe()), "-o", tmp_path / "whole")
+    with monkeypatch.context() as patch:
+        loss, calls = DefaultLessons.loss, iter(range(5))
+        patch.setattr(optimise, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(DefaultLessons, "loss", lambda *arguments: next(calls) * 0 + loss(*arguments))
+        with pytest.raises(AssertionError, match="StopIteration"):
+            bqe(*command, "-o", tmp_path / "resumed")
+    assert (tmp_path / "resumed" / "network.checkpoint").exists()
+    bqe(*command, "-o", tmp_path / "resumed")
+    assert len({load_model(tmp_path / name / "model.safetensors").sha256 for name in ("whole", "resumed")}) == 1
+    bqe(*recipe(steps=5), "-o", tmp_path / "whole", fails="another recipe")
+
+
+def test_two_processes_train_what_one_does(bqe, recipe, tmp_path):
+    command = recipe('model = { family = "paper" }', steps=2)
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr",
+        "127.0.0.1",
+        "--nproc-per-node",
+        "2",
+    ]
+    subprocess.run([*launch, "-m", "bqe_codec", *command, "-o", "two"], cwd=tmp_path, check=True, timeout=300)
+    bqe(*command, "-o", tmp_path / "one")
+    one, two = (load_model(tmp_path / name / "model.safetensors").network.state_dict() for name in ("one", "two"))
+    torch.testing.assert_close(one, two, atol=1e-3, rtol=1e-3)
+    assert one["enhancement.0.reconstruct.2.weight"].any()
+
+
+def test_fine_tuning_starts_from_a_shipped_model_and_works_as_one(bqe, recipe, clip, tmp_path):
+    bqe(*recipe(steps=2), "--model", "default", "-o", tmp_path / "tuned")
+    tuned = Enhancer(tmp_path / "tuned" / "model.safetensors")
+    assert tuned.model.sha256 != load_model("default").sha256
+    assert gain(clip[0][0], clip[1][0], enhance_all(tuned, clip[1][:1], qp=clip[2])[0])[0] > 0.3
+    assert json.loads((tmp_path / "tuned" / "validation.jsonl").read_text().splitlines()[-1])["y"] > 1
+
+
+def test_a_mesh_becomes_a_moving_voxelised_clip(tmp_path):
+    mesh = trimesh.creation.icosphere(3)
+    texture = Image.fromarray(np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8))
+    mesh.visual = trimesh.visual.TextureVisuals(mesh.vertices[:, :2] / 2 + 0.5, image=texture)
+    mesh.export(tmp_path / "ball.glb")
+    (tmp_path / "r.toml").write_text('[data]\nmeshes = "*.glb"\nclips = 2\npoints = 6000\nframes = 3\ncodings = [{}]')
+    data = read_settings(tmp_path / "r.toml", Recipe).data
+    first, again, other = (make_clip(data, {}, 0, index) for index in (0, 0, 1))
+    np.testing.assert_array_equal(first.source[2], again.source[2])
+    assert len(first.positions) == 3 and len(first.positions[0]) > 1000
+    assert first.positions[0].tolist() not in (first.positions[2].tolist(), other.positions[0].tolist())
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tools" / "recipes").glob("*.toml")), ids=lambda path: path.stem)
+def test_the_shipped_recipes_are_valid(path, tmp_path, monkeypatch):
+    (tmp_path / "a.glb").touch()
+    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES"):
+        monkeypatch.setenv(name, str(tmp_path))
+    stage = read_settings(path, Recipe).network
+    assert stage.steps or stage.epochs

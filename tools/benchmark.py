@@ -1,0 +1,94 @@
+"""Whole-process timings through the real codec: `python tools/benchmark.py --codec BIN FRAMES`.
+
+Plain and enhanced decodes alternate, so that both meet the same machine. With a GPU it also measures CUDA, and checks
+it against the CPU. Run it on an otherwise idle machine.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from bqe_codec.frames.sequence import find_frames
+from bqe_codec.stream.units import read_units, survey
+
+
+def bqe(*arguments: object) -> tuple[float, float, dict[str, float]]:
+    """Seconds, the largest process's peak GB, and the command's figures."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "bqe_codec", *map(str, arguments), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        text = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"bqe {arguments[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20, json.loads(text)
+
+
+def report(label: str, seconds: float, gigabytes: float, frames: int, remark: str = "") -> None:
+    print(f"{label:28}{seconds:8.2f} s{seconds / frames:8.3f} s a frame{gigabytes:6.2f} GB  {remark}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("frames")
+    parser.add_argument("--codec", required=True)
+    parser.add_argument("--qp", type=int, default=34)
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--also", nargs="*", default=[], choices=["enhance", "in-loop", "paper"])
+    options = parser.parse_args()
+    count, codec = len(find_frames(options.frames)), ("--codec", options.codec)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        stream = folder / "plain.bin"
+        report("encode", *bqe("encode", options.frames, "-o", stream, "--qp", options.qp, *codec)[:2], count)
+        gains = {}
+        for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+            runs = [
+                [
+                    bqe("decode", stream, "-o", folder / out, *codec, *flags)[:2]
+                    for out, flags in (("plain", ["--no-enhance"]), (device, ["--device", device]))
+                ]
+                for _ in range(options.pairs)
+            ]
+            plain, enhanced = (sorted(side)[len(side) // 2] for side in zip(*runs, strict=True))
+            report("plain decode", *plain, count)
+            report(
+                f"enhanced decode, {device}",
+                *enhanced,
+                count,
+                f"{median(b[0] / a[0] for a, b in runs):.2f} times plain",
+            )
+            seconds, gigabytes, figures = bqe("psnr", options.frames, folder / device)
+            gains[device] = figures["y"] - bqe("psnr", options.frames, folder / "plain")[2]["y"]
+            report("psnr", seconds, gigabytes, count, f"luma gain {gains[device]:+.4f} dB")
+        if "cuda" in gains and abs(gains["cuda"] - gains["cpu"]) > 0.01:
+            sys.exit("CUDA and the CPU differ by more than 0.01 dB")
+        if "enhance" in options.also:
+            report("enhance", *bqe("enhance", folder / "plain", "-o", folder / "cpu")[:2], count)
+        if "in-loop" in options.also:
+            in_loop = ("-o", folder / "loop.bin", "--qp", options.qp, "--mode", "in-loop", *codec)
+            report("in-loop encode", *bqe("encode", options.frames, *in_loop)[:2], count)
+            seconds, gigabytes, _ = bqe("decode", folder / "loop.bin", "-o", folder / "cpu", *codec)
+            report("in-loop decode", seconds, gigabytes, count, f"{seconds / plain[0]:.2f} times plain")
+        # One frame alone shows the start-up, and is as much as the paper's model needs to be timed on.
+        units = list(read_units(stream))[: survey(stream).frames[0].last_unit + 1]
+        (first := folder / "first.bin").write_bytes(b"".join(map(bytes, units)))
+        for model in ["default", *["paper"] * ("paper" in options.also)]:
+            report(
+                f"first frame alone, {model}",
+                *bqe("decode", first, "-o", folder / "one", "--model", model, *codec)[:2],
+                1,
+            )
+
+
+if __name__ == "__main__":
+    main()
