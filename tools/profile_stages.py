@@ -34,8 +34,8 @@ STAGES = {
     "octree and anchor": (anchor.Anchoring, "tree", 18 + 32 + 50),
     "RAHT residuals, QE": (default_driver.DefaultDriver, "observe", 20 + 30 + 11),
     "motion, 2 fields": (motion.Tracker, "estimate", 2 * 34),
-    "chaining, 6 fields": (motion.Tracker, "follow", 6 * 4),
-    "recolouring, 10 frames": (shot, "recolour", 10 * 37),
+    "chaining, 14 fields": (motion.Tracker, "follow", 14 * 4),
+    "recolouring, 18 frames": (shot, "recolour", 18 * 37),
     "features": (default_driver, "network_inputs", 76 + 80 + 30 + 234),
     "network": (Enhancer, "_finish", 234 + 105 + 12),
 }
@@ -98,7 +98,8 @@ def main() -> None:
     seconds = timed(lambda: enhance(enhancer, clouds, qp, options.repeat))[0] / len(clouds) / options.repeat
     points, peak = len(clouds[0].rows), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
-        f"{enhancer.device}: {points} points, {1000 * seconds:.0f} ms a frame, {1e6 * seconds / points:.2f} us a point, {peak:.2f} GB"
+        f"{enhancer.device}: {points} points, {1000 * seconds:.0f} ms a frame,"
+        f" {1e6 * seconds / points:.2f} us a point, {peak:.2f} GB"
     )
     if not options.no_stages:
         profile(Enhancer(device=options.device, threads=1), clouds, qp)

@@ -46,7 +46,7 @@ def _add(a: Symmetric, v: Vector, row: Vector, residual: int) -> tuple[Symmetric
 def _equations(span: Span, flow: Array, own: Array, other: Array, settings: Array, near: Array, out: Array) -> None:
     blocks, centre, colour, rows = own
     index, tables, their_centre, their_colour, shift = other
-    level, stride, use_colour = settings
+    level, stride, use_colour, brighter = settings
     for b in range(*span):
         f = (wide(flow[b, 0]), wide(flow[b, 1]), wide(flow[b, 2]))
         move = (f[0] + shift[0], f[1] + shift[1], f[2] + shift[2])
@@ -73,7 +73,7 @@ def _equations(span: Span, flow: Array, own: Array, other: Array, settings: Arra
             a, v = _add(a, v, normal, normal[0] * x + normal[1] * y + normal[2] * z >> FRACTION)
             if use_colour:
                 slope = (rows[i, 3], rows[i, 4], rows[i, 5])
-                change = ((luma - total * colour[i, 0]) * unit >> 30) // LUMA_SIGMA
+                change = ((luma - total * (colour[i, 0] + brighter)) * unit >> 30) // LUMA_SIGMA
                 a, v = _add(a, v, slope, (slope[0] * x + slope[1] * y + slope[2] * z >> FRACTION) - change)
         a = (a[0] >> 12, a[1] >> 12, a[2] >> 12, a[3] >> 12, a[4] >> 12, a[5] >> 12)
         held = times(a, f)
@@ -137,16 +137,16 @@ class Tracker:
         self.tree, self._use_colour = tree, use_colour
         self._surfaces: dict[int, Tensor] = {}
 
-    def estimate(self, other: Octree, steps: tuple[Step, ...]) -> Tensor:
-        """Run `steps`, coarse to fine, from no motion."""
+    def estimate(self, other: Octree, steps: tuple[Step, ...], brighter: int = 0) -> Tensor:
+        """Run `steps`, coarse to fine, from no motion. `other`'s luma is `brighter` throughout."""
         at = steps[0].level + BLOCK
         flow = torch.zeros_like(self.tree.levels[at].centre)
         for step in steps:
             flow, at = self.tree.inherit(flow, at, step.level + BLOCK), step.level + BLOCK
-            self._iterate(other, step, flow)
+            self._iterate(other, step, brighter, flow)
         return self.tree.inherit(flow, at, BLOCK)
 
-    def _iterate(self, other: Octree, step: Step, flow: Tensor) -> None:
+    def _iterate(self, other: Octree, step: Step, brighter: int, flow: Tensor) -> None:
         tree, level = self.tree, step.level
         if level not in self._surfaces:
             self._surfaces[level] = surface(tree, level)
@@ -157,7 +157,7 @@ class Tracker:
         sums, pooled = flow.new_empty(2, len(flow), _SUMS, dtype=torch.int64)
         damping = step.damping * 256 * 3 * 14 ** (step.pooling - 1)
         for _ in range(step.iterations):
-            _equations(len(flow), flow, own, their, (level, step.stride, int(self._use_colour)), near, sums)
+            _equations(len(flow), flow, own, their, (level, step.stride, int(self._use_colour), brighter), near, sums)
             for _ in range(step.pooling):
                 _pool(len(flow), sums, tree.neighbours(level + BLOCK), pooled)
                 sums, pooled = pooled, sums

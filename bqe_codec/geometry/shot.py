@@ -8,7 +8,7 @@ from torch import Tensor
 from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.lookup import BLOCK
 from bqe_codec.geometry.motion import Step, Tracker
-from bqe_codec.geometry.octree import Octree
+from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.recolour import recolour
 
 _STEPS = (Step(5, 4), Step(4, 4), Step(3, 3), Step(2, 3), Step(1, 2, damping=16))
@@ -47,7 +47,9 @@ class Shot:
             tracker = Tracker(self.trees[time])
             for towards in (-1, 1):  # both at once, while the surface fits are at hand
                 if time + towards in self.trees and (time, towards) not in self._flows:
-                    self._flows[time, towards] = tracker.estimate(self.trees[time + towards], _STEPS)
+                    other = self.trees[time + towards]
+                    brighter = int(other.levels[-1].colour[0, 0] - self.trees[time].levels[-1].colour[0, 0])
+                    self._flows[time, towards] = tracker.estimate(other, _STEPS, brighter * (abs(brighter) > 2 * ONE))
             self.trees[time].trim()
         return self._flows[time, direction]
 
@@ -78,7 +80,8 @@ class Shot:
         drifts = {} if moved else {offset: (0, 0, 0) for offset in unmoved if time + offset in self.trees}
         for direction in (-1, 1):
             for offset, flow in self._flows_from(time, direction, radius + len(pooled)):
-                beyond = abs(offset) - radius
+                if (beyond := abs(offset) - radius) <= 0 and offset not in moved:
+                    continue
                 row = out[moved.index(offset if beyond <= 0 else direction * pooled[beyond - 1])]
                 colours = recolour(tree, self.trees[time + offset], flow, out=row if beyond <= 0 else None)
                 if (colours[::16, 3] > 0).float().mean() < _LEAST_MATCHED or (drift := screen(colours)) is None:
