@@ -80,5 +80,4 @@ def test_a_stopped_command_leaves_no_frame_and_no_orphan(tmp_path, number):
         assert soon(lambda: pid.exists() and pid.read_text())
         os.kill(process.pid, number)
     assert process.returncode and soon(lambda: not running(int(pid.read_text())))
-    assert not list(tmp_path.glob("out/[!.]*"))
-    assert number == signal.SIGKILL or not (tmp_path / "out").exists()
+    assert soon(lambda: not list(tmp_path.glob("out/*")))

@@ -123,7 +123,7 @@ def _saving(plain: Coded, tools: Coded, gain: float) -> float:
 def _better(job: Encoding, staged: Staged, plain: Coded, tools: Coded) -> Coded:
     """The tools use up some of the post filter's gain, so a close call is decided after it."""
     usages, saving = plain.usages + tools.usages, _saving(plain, tools, tools.luma - plain.luma)
-    if 0 < saving < _CLEAR_SAVING and job.settings.enhance:
+    if 0 < saving < _CLEAR_SAVING:
         lumas: list[float] = []
 
         def take(index: int, path: Path) -> None:

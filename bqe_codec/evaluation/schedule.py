@@ -66,7 +66,7 @@ class Schedule:
         self._settings = FilterSettings(device=device, threads=threads)
         self._codecs = {name: Codec.at(path) for name, path in plan.codecs.items()} or {"codec": Codec.at(codec)}
         self.frames = {sequence.name: _frames(sequence) for sequence in plan.sequences}
-        models = {v.model: load_model(v.model) for v in plan.variants if v.enhance or v.mode == "guided"}
+        models = {v.model: load_model(v.model) for v in plan.variants if v.enhance or v.mode != "plain"}
         self.provenance: dict[str, Any] = {
             "software": {name: version(name) for name in ("bqe-codec", "torch", "numba", "numpy")}
             | {"python": platform.python_version(), "code": _hash_code(_CODING + _FILTERING)},
@@ -123,11 +123,9 @@ class Schedule:
                 )
                 label = f"{variant.name}, {label}"
                 encoding = replace(encoding, mode=variant.mode, tools=tuple(variant.tools))
-                if variant.mode == "in-loop":
-                    encoding = replace(encoding, settings=replace(settings, enhance=variant.enhance))
                 encoding.checked_options()
                 if variant.mode != "plain":
-                    key = fingerprint(key, variant.mode, variant.tools, encoding.settings.enhance, filtering)
+                    key = fingerprint(key, variant.mode, variant.tools, filtering)
                     coded = CodeJob(label, self._jobs / key, frames, encoding, plan.iwssim)
                 folder, encoding = (
                     self._jobs / fingerprint(key, filtering, variant.known_qp),

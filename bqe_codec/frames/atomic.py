@@ -3,12 +3,17 @@
 import os
 import secrets
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bqe_codec.errors import BqeError
+
+# Removes a folder once its input closes, which happens even if this process is killed outright.
+_SWEEP = "import shutil, sys; sys.stdin.read(); [shutil.rmtree(sys.argv[1], True) for _ in range(3)]"
 
 
 @contextmanager
@@ -34,8 +39,10 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
     made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=".bqe-", dir=parent))
+    sweeper = [sys.executable, "-I", "-S", "-c", _SWEEP, str(folder)]
     try:
-        yield folder
+        with subprocess.Popen(sweeper, stdin=subprocess.PIPE, start_new_session=True):
+            yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):

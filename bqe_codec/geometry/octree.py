@@ -4,6 +4,7 @@ Positions and colours are fixed point with `FRACTION` bits. In `children` and `n
 index one past the last.
 """
 
+import functools
 from dataclasses import dataclass
 from itertools import product
 
@@ -39,6 +40,13 @@ class Level:
 
     def __len__(self) -> int:
         return len(self.centre)
+
+    @functools.cached_property
+    def words(self) -> Tensor:
+        """(N + 1,) int64: Y, Cb, Cr and a 1 in 16 bits each; all 0 for the missing node."""
+        words = self.colour.new_zeros(len(self) + 1, dtype=torch.int64)
+        _pack(len(self), self.colour, words)
+        return words
 
 
 @inline
@@ -100,6 +108,12 @@ def _inherit_neighbours(span: Span, slot: Array, parents: Array, children: Array
         parent, octant = slot[i] >> 3, slot[i] & 7
         for tap in range(TAPS):
             out[i, tap] = children[np.uint32(parents[parent, VIA_TAP[octant, tap]]), np.uint32(VIA_OCTANT[octant, tap])]
+
+
+@Kernel
+def _pack(span: Span, colour: Array, words: Array) -> None:
+    for i in range(*span):
+        words[i] = wide(colour[i, 0]) | wide(colour[i, 1]) << 16 | wide(colour[i, 2]) << 32 | 1 << 48
 
 
 @Kernel

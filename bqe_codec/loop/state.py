@@ -1,6 +1,7 @@
 """What encoder and decoder both do, and must do bit for bit alike."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -70,6 +71,6 @@ class LoopState:
         assert frame.colours is not None
         if filtered is not None:
             self._hand_over(filtered, tree, frame.fraction_bits, frame.colours)
-            tree.levels[0].colour = filtered  # coarser levels keep the unfiltered means
+            tree.levels[0] = replace(tree.levels[0], colour=filtered)  # coarser levels keep the unfiltered means
         tree.trim()
         self.reference = tree

@@ -9,7 +9,8 @@ from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.shot import Drift, Screen
 
 # The correction fades in between these values; at the first it is exactly zero.
-QP = (10, 16)
+_QP = (12, 18)
+_QP_WITHOUT_EDGES = (17, 22)  # detail has hidden the block edges, so most of it was coded and little is left to mend
 _VOXELS_PER_PARENT = (1.3, 2.0)  # a solid surface has nearly 4
 _VOXELS = (500, 2000)
 _SAMPLES = 20_000
@@ -17,9 +18,14 @@ _LEAST_COLOURS = 20
 _LEAST_EDGES = 0.12
 
 
+def _has_edges(tree: Octree) -> bool:
+    return bool(block_edges(tree)[1] > _LEAST_EDGES + 10 / len(tree) ** 0.5)
+
+
 def strength(tree: Octree, qp: float) -> float:
-    gates = ((qp, QP), (len(tree) / len(tree.levels[1]), _VOXELS_PER_PARENT), (len(tree), _VOXELS))
-    return min(float(np.interp(value, ramp, (0, 1))) for value, ramp in gates)
+    ramp = _QP if qp >= _QP_WITHOUT_EDGES[1] or _has_edges(tree) else _QP_WITHOUT_EDGES
+    gates = ((qp, ramp), (len(tree) / len(tree.levels[1]), _VOXELS_PER_PARENT), (len(tree), _VOXELS))
+    return min(float(np.interp(value, ends, (0, 1))) for value, ends in gates)
 
 
 def _sampled(rows: Tensor) -> np.ndarray:
@@ -37,7 +43,7 @@ def looks_coded(tree: Octree) -> bool:
     reachable = (np.rint(np.rint(rgb @ RGB_TO_YCBCR.T) @ YCBCR_TO_RGB.T) == rgb).all(axis=1)
     if len(rgb) >= _LEAST_COLOURS and reachable.mean() > 0.7:
         return True
-    return block_edges(tree)[1] > _LEAST_EDGES + 10 / len(tree) ** 0.5
+    return _has_edges(tree)
 
 
 def reference_screen(tree: Octree, qp: float) -> Screen:

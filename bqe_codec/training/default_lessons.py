@@ -15,7 +15,6 @@ from bqe_codec.geometry.lookup import BLOCK
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.raht import BINS
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.model import gates
 from bqe_codec.model.config import Config
 from bqe_codec.model.default_driver import coded_spectrum
 from bqe_codec.model.estimator import QPS
@@ -24,6 +23,7 @@ from bqe_codec.model.skeleton import Inputs, soft_label
 from bqe_codec.training.clips import UNCODED
 from bqe_codec.training.lessons import Lessons, Sample
 
+_FINEST_QP = 10  # up to here the estimator is all that learns from a clip
 _SPECTRA_PER_SAMPLE = 16
 _LOSS_WEIGHTS = (1.0, 0.3, 0.3)
 _LEAST_ERROR = 0.3  # about what rounding to 8 bits leaves
@@ -104,7 +104,7 @@ class DefaultLessons(Lessons):
         return sum(len(t) for name, t in load_file(path).items() if name.endswith(".source")) / self.recipe.crop
 
     def teaches(self, qp: int) -> bool:
-        return qp > gates.QP[0]
+        return qp > _FINEST_QP
 
     def estimator_loss(self, network: Any, paths: list[Path], rng: Generator) -> Tensor:
         labels, groups = _spectra(tuple(paths))
@@ -112,8 +112,8 @@ class DefaultLessons(Lessons):
         for index in rng.integers(len(labels), size=_SPECTRA_PER_SAMPLE):
             # A real frame is larger and more varied than a clip: add up several, each slid to the same QP.
             coding, qp = labels[index]
-            slides = [s for s in range(-2, 3) if (coding, qp - s) in groups and (qp > gates.QP[0] or not s)]
-            extra = int(rng.integers(-2, 3)) if qp > gates.QP[1] else 0
+            slides = [s for s in range(-2, 3) if (coding, qp - s) in groups and (qp > _FINEST_QP or not s)]
+            extra = int(rng.integers(-2, 3)) if qp > _FINEST_QP + 6 else 0
             time, total = rng.integers(1 << 30), torch.zeros(())
             for slide in rng.choice(slides, rng.choice((1, 1, 2, 4, 8))).tolist():
                 clips = groups[coding, qp - slide]
