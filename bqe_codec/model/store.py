@@ -28,19 +28,23 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Model:
-    config: Config
+    settings: dict[str, Any]  # the configuration as it was stored, so that new settings leave old hashes alone
     network: Any  # eager, or scripted if it came from an export
     sha256: str  # of the configuration and the weights
 
     @classmethod
-    def of(cls, config: Config, network: Any) -> "Model":
-        digest = hashlib.sha256(json.dumps(asdict(config), sort_keys=True).encode())
+    def of(cls, settings: dict[str, Any], network: Any) -> "Model":
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for name, tensor in sorted(network.named_parameters()):
             digest.update(name.encode() + tensor.detach().cpu().half().numpy().tobytes())
-        return cls(config, network, digest.hexdigest())
+        return cls(settings, network, digest.hexdigest())
+
+    @property
+    def config(self) -> Config:
+        return Config.of(self.settings)
 
     def description(self) -> str:
-        return json.dumps({"format": FORMAT, "config": asdict(self.config), "sha256": self.sha256})
+        return json.dumps({"format": FORMAT, "config": self.settings, "sha256": self.sha256})
 
     def eager(self) -> nn.Module:
         """A new, unscripted network with these weights."""
@@ -101,7 +105,7 @@ def load_model(name: str | Path) -> Model:
                 with torch.random.fork_rng(devices=[]):
                     network = build(config)
                 network.load_state_dict(weights)
-            model = Model.of(config, network)
+            model = Model.of(description["config"], network)
             if model.sha256 != description["sha256"]:
                 raise BqeError("is damaged: its weights do not match their SHA-256")
         except (RuntimeError, ValueError, KeyError, TypeError, AttributeError):
@@ -111,7 +115,7 @@ def load_model(name: str | Path) -> Model:
 
 def save_model(path: Path, config: Config, network: nn.Module) -> None:
     weights = {name: tensor.half() for name, tensor in network.state_dict().items()}
-    write_tensors(path, weights, Model.of(config, network).description())
+    write_tensors(path, weights, Model.of(asdict(config), network).description())
 
 
 def export_model(model: Model, path: Path) -> None:
