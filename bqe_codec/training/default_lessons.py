@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from bqe_codec.geometry.lookup import BLOCK
-from bqe_codec.geometry.octree import ONE, Octree
-from bqe_codec.geometry.raht import BINS
+from bqe_codec.geometry.octree import FRACTION, ONE, Octree
+from bqe_codec.geometry.raht import BINS, Coded, residuals
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model.config import Config
 from bqe_codec.model.default_driver import coded_spectrum
@@ -70,6 +70,24 @@ def _crop(tree: Octree, inputs: Inputs, points: int, rng: Generator) -> tuple[In
         "slots": [slots(level) for level in range(LEVELS - 1)],
         "children": [links(x, level + 1, level) for level, x in enumerate(inputs["children"])],
     }, runs[0]
+
+
+def _turned(tree: Octree, coded: list[Coded], rng: Generator) -> tuple[Octree, Tensor, list[Coded], bool]:
+    """The tree mirrored, with its axes exchanged and perhaps its luma inverted; also each new voxel's old index.
+
+    A coarsely coded clip holds few coefficients, which the network would otherwise learn by heart. RAHT's prediction
+    has a direction, so its residuals are carried over and not worked out again.
+    """
+    voxels = (tree.levels[0].centre >> FRACTION)[:, rng.permutation(3)] ^ torch.tensor(-rng.integers(2, size=3)).int()
+    colours, inverted = tree.levels[0].colour.clone(), bool(rng.random() < 0.5)
+    if inverted:
+        colours[:, 0].neg_().add_(255 * ONE).clamp_(min=0)
+    turned, sign = Octree(voxels, colours), colours.new_tensor([1 - 2 * inverted, 1, 1])
+    orders = [turned.voxel_of.argsort()]
+    for old, new in zip(tree.levels[:LEVELS], turned.levels[1:], strict=False):
+        orders.append(old.slot[orders[-1][new.first[:-1]]].long() >> 3)
+    carried = [(residual[orders[i]] * sign, energy[orders[i + 1]]) for i, (residual, energy) in enumerate(coded)]
+    return turned, orders[0], carried, inverted
 
 
 @functools.cache
@@ -148,7 +166,7 @@ class DefaultLessons(Lessons):
         part = slice(start, start + _LARGEST_TARGET)
         voxels, aligned = sample["voxels"][part], self._references(sample["aligned"][:, part], rng)
         decoded, source = sample["decoded"][part].clone(), sample["source"][part].clone()
-        # Codecs treat Cb and Cr, and their signs, alike. Positions stay: RAHT's prediction has a direction.
+        # Codecs treat Cb and Cr, and their signs, alike.
         swap, flips = rng.random() < 0.5, rng.random(2) < 0.5
         for colours in (decoded, source, aligned):
             if swap:
@@ -156,8 +174,14 @@ class DefaultLessons(Lessons):
             for k in np.flatnonzero(flips):
                 colours[..., 1 + k].neg_().add_(256 * ONE)
         tree = Octree(voxels, decoded, tuple(sample["origin"].tolist()))
+        coded = [residuals(tree, level) for level in range(LEVELS)]
+        if rng.random() < np.interp(qp, (26, 40), (0, 0.9)):
+            tree, order, coded, inverted = _turned(tree, coded, rng)
+            decoded, source, aligned = tree.levels[0].colour, source[order], aligned.index_select(1, order)
+            for colours in (source, aligned) * inverted:
+                colours[..., 0].neg_().add_(255 * ONE)
         points = int(self.recipe.crop * np.interp(qp, (22, 51), (0.6, 1.5)))
-        inputs, kept = _crop(tree, network_inputs(tree, aligned), points, rng)
+        inputs, kept = _crop(tree, network_inputs(tree, aligned, coded), points, rng)
         inputs = {name: [tensor.to(self.device) for tensor in tensors] for name, tensors in inputs.items()}
         error = (decoded[kept] - source[kept]).to(self.device) / ONE
         corrected = error + network(inputs, qp + float(rng.normal(0, 0.7)))[: len(error)]
