@@ -30,7 +30,7 @@ def bqe(*arguments: object) -> tuple[float, float, dict[str, float]]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"bqe {arguments[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20, json.loads(text)
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, json.loads(text)
 
 
 def report(label: str, seconds: float, gigabytes: float, frames: int, remark: str = "") -> None:

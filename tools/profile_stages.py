@@ -14,9 +14,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from bqe_codec.runtime.environment import prefer_huge_pages
+from bqe_codec.runtime.environment import tune_memory
 
-prefer_huge_pages()
+tune_memory()
 
 import torch  # noqa: E402
 
@@ -96,7 +96,7 @@ def main() -> None:
     enhancer = Enhancer(device=options.device)
     enhance(enhancer, [ball(0, 30)] * 3, 34)
     seconds = timed(lambda: enhance(enhancer, clouds, qp, options.repeat))[0] / len(clouds) / options.repeat
-    points, peak = len(clouds[0].rows), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    points, peak = len(clouds[0].rows), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(
         f"{enhancer.device}: {points} points, {1000 * seconds:.0f} ms a frame,"
         f" {1e6 * seconds / points:.2f} us a point, {peak:.2f} GB"

@@ -7,7 +7,7 @@ import typer
 
 from bqe_codec.cli import coding, measuring, models, setup
 from bqe_codec.errors import describe
-from bqe_codec.runtime.environment import prefer_huge_pages
+from bqe_codec.runtime.environment import tune_memory
 
 _EXTRAS = {
     "trimesh": "train",
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
 
 
 def run() -> None:
-    prefer_huge_pages()
+    tune_memory()
     for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C, unless told to carry on (nohup)
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)

@@ -194,6 +194,12 @@ class Octree:
         for level in (0, 1):
             self._neighbours.pop(level, None)
 
+    def retire(self) -> None:
+        """Free what the voxels' level holds beyond what it takes to recolour from this tree."""
+        words, self.voxel_of = self.levels[0].words, self.voxel_of.new_empty(0)
+        self.levels[0] = _empty_level(0, self.levels[0].first, self.levels[0].children)
+        self.levels[0].words = words
+
     def shift_to(self, other: "Octree") -> tuple[int, ...]:
         """What to add to a fixed-point position in this tree to get it in `other`."""
         return tuple((own - theirs) * ONE for own, theirs in zip(self.origin, other.origin, strict=True))

@@ -34,6 +34,8 @@ class DefaultDriver(Driver):
 
     def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
         tree, config = shot.trees[time], self.config
+        if time - 1 in shot.trees:
+            shot.trees[time - 1].retire()
         if qp is None:
             if not gates.looks_coded(tree):
                 return None

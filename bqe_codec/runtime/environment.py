@@ -1,8 +1,10 @@
 """The variables that tell a patched codec where the plugin is and what to do."""
 
+import ctypes
 import functools
 import importlib.util
 import os
+import platform
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 from bqe_codec.errors import BqeError
 from bqe_codec.model.config import NAMES, model_path
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 ABI_VERSION = 1  # BQE_ABI_VERSION of bqe_abi.h
 
 
@@ -59,8 +62,15 @@ class FilterSettings:
         )
 
 
-def prefer_huge_pages() -> None:
-    """A frame's large tensors cost fewer page faults. torch reads this once, so call it before importing torch."""
+def tune_memory() -> None:
+    """For a process that is ours, before torch is imported.
+
+    A frame's large arrays get their own mappings, or they would fragment the heap; huge pages make those cheap.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
     if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 

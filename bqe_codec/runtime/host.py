@@ -14,7 +14,7 @@ import numpy as np
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.frames.host_frame import HostFrame
 from bqe_codec.loop.settings import LoopSettings
-from bqe_codec.runtime.environment import FilterSettings, prefer_huge_pages
+from bqe_codec.runtime.environment import FilterSettings, tune_memory
 from bqe_codec.runtime.guided import Guidance, blend
 from bqe_codec.stream.guide import BLIND, Strengths, read_guide
 from bqe_codec.stream.units import LOOP, Unit
@@ -40,7 +40,7 @@ class Session:
     Frame = HostFrame
 
     def __init__(self) -> None:
-        prefer_huge_pages()
+        tune_memory()
         self._settings, self._guidance = FilterSettings.from_environment(), Guidance()
         self._held: deque[_Held] = deque()
         self._finished = 0
