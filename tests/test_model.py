@@ -15,6 +15,7 @@ from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import default, gather, layers, script, store
 from bqe_codec.model.complexity import complexity
 from bqe_codec.model.config import Config, model_path
+from bqe_codec.model.estimator import pooled_qp
 from bqe_codec.model.skeleton import level_label
 from tests.helpers import enhance_all, gain
 from tests.test_geometry import tree_of
@@ -90,6 +91,13 @@ def test_gather_gradients_equal_autograd():
     for pair in pairs:
         ours, plain = (torch.autograd.grad(out.square().sum(), (rows, weight), materialize_grads=True) for out in pair)
         torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-2)
+
+
+def test_doubt_between_fine_and_coarse_coding_counts_as_fine():
+    torn, sure = torch.full((2, 64), 1e-6)
+    torn[9], torn[46], sure[46] = 0.25, 0.75, 1
+    assert pooled_qp(torn.log(), [torn.log()] * 3) == 9
+    assert pooled_qp(sure.log(), [sure.log()] * 3) == 46
 
 
 def test_soft_labels_follow_equation_7():
