@@ -75,15 +75,16 @@ def test_every_way_of_holding_colours_gains_alike(host, clip, tmp_path):
         frame(at, np.rint(decoded.colours[:, GBR] * (1023 / 255)), 10, depth=10),
         frame(at, np.c_[b + (r - b >> 1) + (green >> 1), green + 256, r - b + 256], 12, matrix=8, depth=9),
     ]
-    results = [record.colours.astype(int) for record in succeeded(host, tmp_path, script, CPU.variables(), "convert")]
+    records = succeeded(host, tmp_path, script[:6], CPU.variables(), "convert")
+    records += succeeded(host, tmp_path, script[6:], CPU.variables())  # the stand-in cannot convert YCgCo
+    results = [record.colours.astype(int) for record in records]
     results[5] = np.rint(results[5] * (255 / 1023))
     y, green, orange = (results[6] - (0, 256, 256)).T
     b = y - (green >> 1) - (orange >> 1)
     results[6] = np.c_[green + y - (green >> 1), b, b + orange].clip(0, 255)
     gains = [gain(source, decoded, colours[:, RGB]) for colours in results]
     assert gains[0].min() > 0.3
-    np.testing.assert_allclose(gains[:6], [gains[0]] * 6, atol=0.04)
-    np.testing.assert_allclose(gains[6], gains[0], atol=0.15)  # left as YCgCo, so rounded again on the way to RGB
+    np.testing.assert_allclose(gains, [gains[0]] * len(gains), atol=0.04)
 
 
 def test_lossless_colourless_and_empty_frames_pass_through(host, clip, tmp_path):
