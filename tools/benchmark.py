@@ -60,10 +60,11 @@ def main() -> None:
                 for _ in range(options.pairs)
             ]
             plain, enhanced = (sorted(side)[len(side) // 2] for side in zip(*runs, strict=True))
-            report("plain decode", *plain, count)
+            report("plain decode", plain[0], plain[1], count)
             report(
                 f"enhanced decode, {device}",
-                *enhanced,
+                enhanced[0],
+                enhanced[1],
                 count,
                 f"{median(b[0] / a[0] for a, b in runs):.2f} times plain",
             )
