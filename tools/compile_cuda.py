@@ -16,7 +16,7 @@ HOPPER = (9, 0)
 def main() -> None:
     torch.set_num_threads(1)
     enhancer = Enhancer(device="cpu")
-    for cloud in demo_clip()[1][:3]:  # shows each kernel its argument types
+    for cloud in demo_clip()[1]:  # shows each kernel its argument types
         enhancer.push(cloud.positions, cloud.colours)
     enhancer.flush()
     for kernel in [item for item in gc.get_objects() if type(item) is Kernel]:
