@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bqe_codec.frames.colour import ColourSpace
+from bqe_codec.frames.colour import YCBCR_TO_RGB, ColourSpace
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.anchor import Anchoring
 from bqe_codec.geometry.octree import ONE, STENCIL, Octree
@@ -12,7 +12,7 @@ from bqe_codec.geometry.patches import PATCH, nearest_colours, patches
 from bqe_codec.geometry.raht import BIN_OF_QP_0
 from bqe_codec.geometry.recolour import recolour
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.geometry.ycbcr import corrected, to_ycbcr
+from bqe_codec.geometry.ycbcr import RGB, as_decoded, corrected, to_ycbcr
 from bqe_codec.model.default_driver import coded_spectrum
 
 seeds = st.integers(0, 2**32)
@@ -74,6 +74,17 @@ def test_colour_spaces_agree_and_invert(seed, label):
     np.testing.assert_array_equal(corrected(stored, space, 0 * change, same), stored)
     moved = to_ycbcr(corrected(stored, space, change, same), space) - to_ycbcr(stored, space)
     np.testing.assert_allclose(moved / ONE, change, atol=0.6)
+
+
+def test_the_rounding_to_rgb_is_undone_only_after_a_decoder():
+    rng = np.random.default_rng(0)
+    whole = rng.integers((60, 110, 110), (200, 146, 146), (500, 3))
+    rgb, uncoded = np.rint((whole - (0, 128, 128)) @ YCBCR_TO_RGB.T).astype(np.uint8), rng.integers(256, size=(500, 3))
+    np.testing.assert_array_equal(as_decoded(to_ycbcr(rgb)), whole * ONE)
+    np.testing.assert_array_equal(as_decoded(to_ycbcr(uncoded)), to_ycbcr(uncoded))
+    change, same = rng.uniform(-1, 1, (500, 3)), torch.arange(500).int()
+    exact = (whole + change - (0, 128, 128)) @ YCBCR_TO_RGB.T
+    np.testing.assert_allclose(corrected(rgb, RGB, torch.tensor(change).float(), same), exact, atol=0.53)
 
 
 def test_motion_is_found_and_chained():

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bqe_codec import BqeError, Enhancer
+from bqe_codec.frames.ply import Cloud
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import default, gather, layers, script, store
@@ -17,6 +18,7 @@ from bqe_codec.model.complexity import complexity
 from bqe_codec.model.config import Config, model_path
 from bqe_codec.model.estimator import pooled_qp
 from bqe_codec.model.skeleton import level_label
+from bqe_codec.runtime.device import with_room
 from tests.helpers import enhance_all, gain
 from tests.test_geometry import tree_of
 
@@ -32,10 +34,10 @@ def shaken(config):
     return network
 
 
-def correction(config, network, qp=34.0):
+def correction(config, network, qp=34.0, cloud=None):
     shot, driver = Shot(), store.driver_class(config)(config, network, CPU)
     for time in range(3):
-        shot.add(time, tree_of(ball(time, 15)))
+        shot.add(time, tree_of(cloud or ball(time, 15)))
     with script.running():
         return driver.correct(shot, 1, {time: driver.observe(tree) for time, tree in shot.trees.items()}, qp)()
 
@@ -77,6 +79,38 @@ def test_tiles_leave_no_seams(rows):
         torch.testing.assert_close(correction(Config(), network), whole, atol=1e-3, rtol=1e-4)
 
 
+class Cramped:
+    """A network on a GPU with room for so many voxels."""
+
+    def __init__(self, network, room):
+        self.network, self.estimate, self.room, self.sizes = network, network.estimate, room, []
+
+    def __call__(self, inputs, qp):
+        if (size := len(inputs["features"][0])) > self.room:
+            raise RuntimeError("The following operation failed in the TorchScript interpreter.\nCUDA out of memory.")
+        self.sizes.append(size)
+        return self.network(inputs, qp)
+
+
+def test_a_frame_too_large_for_its_device_goes_in_slabs_without_seams():
+    along, across = np.indices((640, 24)).reshape(2, -1)
+    colours = np.random.default_rng(0).integers(100, 140, (len(along), 3), np.uint8)
+    ribbon = Cloud.of(np.c_[across, along, (along + across) // 3 % 40], colours)
+    network = shaken(Config()).eval()
+    cramped = Cramped(network, len(along) // 2)
+    whole, pieces = (correction(Config(), n, cloud=ribbon) for n in (network, cramped))
+    assert len(cramped.sizes) >= 4
+    torch.testing.assert_close(pieces, whole, atol=1e-3, rtol=1e-4)
+    with pytest.raises(BqeError, match="no room"):
+        correction(Config(), Cramped(network, 100), cloud=ribbon)
+
+
+def test_geometry_leaves_a_full_gpu_for_the_cpu(monkeypatch):
+    for name, value in (("mem_get_info", (100, 900)), ("memory_reserved", 80), ("memory_allocated", 30)):
+        monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
+    assert [with_room(torch.device("cuda"), size).type for size in (149, 151)] == ["cuda", "cpu"]
+
+
 def test_gather_gradients_equal_autograd():
     tree = tree_of(ball(0, 6))
     rows, weight = torch.randn(len(tree), 4, requires_grad=True), torch.randn(4, 19 * 4, requires_grad=True)
@@ -106,7 +140,7 @@ def test_soft_labels_follow_equation_7():
 
 
 def test_the_paper_model_has_the_papers_size_and_gains(clip):
-    assert complexity(store.load_model("paper"))["parameters"] == pytest.approx(710_000, rel=0.1)
+    assert complexity(store.load_model("paper"))["parameters"] == pytest.approx(710_000, abs=5000)
     source, decoded, _ = clip
     assert gain(source[0], decoded[0], enhance_all(Enhancer("paper"), decoded[:1])[0])[0] > 0.1
 

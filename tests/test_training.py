@@ -16,6 +16,7 @@ from bqe_codec.settings import read_settings
 from bqe_codec.training import optimise
 from bqe_codec.training.clips import Clip, make_clip
 from bqe_codec.training.default_lessons import DefaultLessons
+from bqe_codec.training.history import compressed
 from bqe_codec.training.recipe import Recipe
 from bqe_codec.training.train import clip_folder
 from tests.conftest import ROOT
@@ -42,7 +43,7 @@ rate = 0.003
 def recipe(clip, tmp_path):
     def write(more="", steps=4):
         (path := tmp_path / "recipe.toml").write_text(RECIPE.format(more=more, steps=steps))
-        folder = clip_folder(read_settings(path, Recipe), {}, tmp_path / "cache") / "clips"
+        folder = clip_folder(read_settings(path, Recipe).data[0], 0, {}, tmp_path / "cache") / "clips"
         source, decoded = (clouds[:3] for clouds in clip[:2])
         arrays = [c.positions.astype("i4") for c in source], [c.colours for c in source], [c.colours for c in decoded]
         for index in range(2):
@@ -102,17 +103,25 @@ def test_a_mesh_becomes_a_moving_voxelised_clip(tmp_path):
     mesh.visual = trimesh.visual.TextureVisuals(mesh.vertices[:, :2] / 2 + 0.5, image=texture)
     mesh.export(tmp_path / "ball.glb")
     (tmp_path / "r.toml").write_text('[data]\nmeshes = "*.glb"\nclips = 2\npoints = 6000\nframes = 3\ncodings = [{}]')
-    data = read_settings(tmp_path / "r.toml", Recipe).data
+    data = read_settings(tmp_path / "r.toml", Recipe).data[0]
     first, again, other = (make_clip(data, {}, 0, index) for index in (0, 0, 1))
     np.testing.assert_array_equal(first.source[2], again.source[2])
     assert len(first.positions) == 3 and len(first.positions[0]) > 1000
     assert first.positions[0].tolist() not in (first.positions[2].tolist(), other.positions[0].tolist())
 
 
+def test_a_compressed_source_keeps_each_colour_near_its_point(clip):
+    frame = clip[0][0].positions.astype("i4"), clip[0][0].colours
+    (after,) = compressed([frame], np.random.default_rng(0))
+    (positions, colours), (moved, coded) = ((p[(i := np.lexsort(p.T))], c[i]) for p, c in (frame, after))
+    np.testing.assert_array_equal(moved, positions)
+    assert 0.5 < np.abs(coded.astype(int) - colours).mean() < 10
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "tools" / "recipes").glob("*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_recipes_are_valid(path, tmp_path, monkeypatch):
     (tmp_path / "a.glb").touch()
-    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES"):
+    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES", "BQE_FIRST"):
         monkeypatch.setenv(name, str(tmp_path))
     stage = read_settings(path, Recipe).network
     assert stage.steps or stage.epochs

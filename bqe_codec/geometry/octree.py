@@ -17,6 +17,8 @@ from bqe_codec.geometry.kernel import Array, Kernel, Span, inline, wide
 FRACTION = 6
 ONE = 1 << FRACTION
 HEIGHT = 7  # levels above the voxels that every tree has; trees are anchored modulo 2**HEIGHT
+_FINEST_GRID, _GRID_BITS = 4, 6  # the dense grid's level, and the most bits that it has on each axis
+_SPREAD = np.array([int(f"{value:b}", 8) for value in range(1 << _GRID_BITS)])
 
 # The cell itself, its 6 faces, then its 12 edges.
 STENCIL = np.array(sorted(product((-1, 0, 1), repeat=3), key=lambda d: sum(map(abs, d)))[:19])
@@ -147,10 +149,14 @@ class Octree:
         runs = [_runs(keys, 0)]
         while len(runs) <= HEIGHT or int(runs[-1][1][-1]):
             runs.append(_runs(runs[-1][1], 3))
-        # Every level's children lie in one table, so that a kernel can walk down from the root.
+        # Every level's children lie in one table, so that a kernel can walk down; a dense grid saves it the top.
         rows = [0] + [len(first) for first, _ in runs[1:]]
         table = voxels.new_empty(sum(rows), 8)
-        self.index = (table, torch.tensor(np.cumsum([0, *rows[:-1]]), device=voxels.device))
+        level = max(_FINEST_GRID, len(runs) - 1 - _GRID_BITS)
+        cells = runs[level][1]
+        grid = voxels.new_full((8 ** (len(runs) - 1 - level) + 1,), len(cells))
+        grid[cells] = torch.arange(len(cells), dtype=grid.dtype, device=grid.device)
+        self.index = (table, torch.tensor(np.cumsum([0, *rows[:-1]]), device=voxels.device), grid, level)
         self.voxel_of = voxels.new_empty(len(voxels))
         below = _empty_level(len(runs[0][1]), voxels.new_empty(0), table[:0])
         out = (below.centre, below.colour, self.voxel_of)
@@ -208,9 +214,13 @@ class Octree:
 @inline
 def find(index: Array, level: int, x: int, y: int, z: int) -> int:
     """The node of `level` in cell (x, y, z), or the missing node."""
-    table, start = index
+    table, start, grid, grid_level = index
     top = len(start) - 1
     node = wide((x | y | z) >> (top - level) != 0)
+    if level <= grid_level:
+        top, bit, mask = grid_level, grid_level - level, (1 << _GRID_BITS) - 1
+        cell = _SPREAD[x >> bit & mask] << 2 | _SPREAD[y >> bit & mask] << 1 | _SPREAD[z >> bit & mask]
+        node = wide(grid[np.uint64(len(grid) - 1 if node else cell)])
     for above in range(top, level, -1):
         bit = above - level - 1
         node = table[

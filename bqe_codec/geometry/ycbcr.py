@@ -4,11 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.frames.colour import ColourSpace
+from bqe_codec.frames.colour import RGB_TO_YCBCR, YCBCR_TO_RGB, ColourSpace
 from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.octree import ONE
 
 RGB = ColourSpace.rgb()
+_SAMPLES = 20_000
+_LEAST_COLOURS = 20
 
 
 @Kernel
@@ -20,9 +22,12 @@ def _to_ycbcr(span: Span, values: Array, matrix: Array, offset: Array, out: Arra
 
 
 @Kernel
-def _add(span: Span, values: Array, correction: Array, voxel_of: Array, matrix: Array, peak: float) -> None:
+def _add(span: Span, values: Array, changes: Array, matrix: Array, peak: float) -> None:
+    correction, voxel_of, unrounding = changes
     for i in range(*span):
-        y, cb, cr = correction[voxel_of[i], 0], correction[voxel_of[i], 1], correction[voxel_of[i], 2]
+        y = correction[voxel_of[i], 0] + unrounding[i, 0] / ONE
+        cb = correction[voxel_of[i], 1] + unrounding[i, 1] / ONE
+        cr = correction[voxel_of[i], 2] + unrounding[i, 2] / ONE
         for k in range(3):
             value = values[i, k] + y * matrix[k, 0] + cb * matrix[k, 1] + cr * matrix[k, 2]
             values[i, k] = min(max(value, 0), max(peak, values[i, k]))
@@ -39,8 +44,28 @@ def to_ycbcr(colours: np.ndarray, space: ColourSpace = RGB) -> Tensor:
     return out
 
 
+def sampled(rows: Tensor) -> np.ndarray:
+    """Some of the fixed-point `rows`, in levels."""
+    return rows[:: len(rows) // _SAMPLES + 1].cpu().numpy() / ONE
+
+
+def from_whole_ycbcr(colours: Tensor) -> bool:
+    """Whether `to_ycbcr`'s result began as 8-bit YCbCr, as a decoder's does. Only a quarter of RGB colours can."""
+    rgb = np.rint((sampled(colours) - (0, 128, 128)) @ YCBCR_TO_RGB.T)
+    rgb = rgb[np.unique(rgb @ (1 << 20, 1 << 10, 1), return_index=True)[1]]
+    rgb = rgb[(rgb.min(axis=1) > 0) & (rgb.max(axis=1) < 255) & (np.ptp(rgb, axis=1) > 0)]  # not clipped, not grey
+    reachable = (np.rint(np.rint(rgb @ RGB_TO_YCBCR.T) @ YCBCR_TO_RGB.T) == rgb).all(axis=1)
+    return len(rgb) >= _LEAST_COLOURS and bool(reachable.mean() > 0.7)
+
+
+def as_decoded(colours: Tensor) -> Tensor:
+    """`to_ycbcr`'s result as the decoder had it, without the error that rounding to RGB added."""
+    return (colours + ONE // 2).bitwise_and_(-ONE).clamp_(max=255 * ONE) if from_whole_ycbcr(colours) else colours
+
+
 def corrected(colours: np.ndarray, space: ColourSpace, correction: Tensor, voxel_of: Tensor) -> np.ndarray:
-    """`colours` plus each one's voxel's (V, 3) YCbCr `correction`, rounded once, in their own type."""
+    """`colours`, as decoded, plus each one's voxel's (V, 3) YCbCr `correction`, rounded once, in their own type."""
     values, inverse = _floats(colours), torch.tensor(np.linalg.inv(space.matrix))
-    _add(len(values), values, correction.cpu(), voxel_of.cpu(), inverse, float(space.peak))
+    given = to_ycbcr(colours, space)
+    _add(len(values), values, (correction.cpu(), voxel_of.cpu(), as_decoded(given) - given), inverse, float(space.peak))
     return (values if colours.dtype.kind == "f" else values.round_()).numpy().astype(colours.dtype)

@@ -99,7 +99,7 @@ class Enhancement(nn.Module):
 
     def _leave(self, features: Tensor, x: Tensor, fused: Tensor) -> Tensor:
         """A residual, plus a weight for each voxel on each difference: from neighbours, references and their fusion."""
-        filtered = (self.gates(features) * x) @ self.sums
+        filtered = self.gates(features).mul_(x) @ self.sums
         out: Tensor = 0.1 * (filtered + self.residual(features)) + fused * (0.4 + 0.3 * self.fused_gate(features))
         return out[:, :3]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from bqe_codec.geometry import raht
-from bqe_codec.geometry.octree import Octree
+from bqe_codec.geometry.octree import FRACTION, Octree
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.model import gates
+from bqe_codec.model import gates, tiles
 from bqe_codec.model.estimator import pooled_qp
-from bqe_codec.model.features import network_inputs
-from bqe_codec.model.skeleton import Correction, Driver
+from bqe_codec.model.features import LEVELS, network_inputs
+from bqe_codec.model.skeleton import Correction, Driver, Inputs, moved_to
 
 _LEAST_POOLING_QP = 26  # below, far frames differ by more than their coding error
 _HIGHEST_QP = 56  # the network has seen none coarser
@@ -46,5 +46,10 @@ class DefaultDriver(Driver):
         aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
         inputs = network_inputs(tree, aligned, seen[time].coded)
         seen[time].coded.clear()
-        inputs = {name: [tensor.to(self.device) for tensor in tensors] for name, tensors in inputs.items()}
-        return lambda: self.network(inputs, float(min(qp, _HIGHEST_QP))).mul_(weight)
+        cells, label = tree.levels[LEVELS - 1].centre >> FRACTION + LEVELS - 1, float(min(qp, _HIGHEST_QP))
+
+        def run(part: Inputs) -> Tensor:
+            out: Tensor = self.network(moved_to(part, self.device), label)
+            return out.mul_(weight)
+
+        return lambda: tiles.within_memory(run, inputs, cells, tiles.halo(config))

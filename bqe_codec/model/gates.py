@@ -3,18 +3,16 @@
 import numpy as np
 from torch import Tensor
 
-from bqe_codec.frames.colour import RGB_TO_YCBCR, YCBCR_TO_RGB
 from bqe_codec.geometry.anchor import block_edges
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.shot import Drift, Screen
+from bqe_codec.geometry.ycbcr import from_whole_ycbcr, sampled
 
 # The correction fades in between these values; at the first it is exactly zero.
 _QP = (12, 18)
 _QP_WITHOUT_EDGES = (17, 22)  # detail has hidden the block edges, so most of it was coded and little is left to mend
 _VOXELS_PER_PARENT = (1.3, 2.0)  # a solid surface has nearly 4
 _VOXELS = (500, 2000)
-_SAMPLES = 20_000
-_LEAST_COLOURS = 20
 _LEAST_EDGES = 0.12
 
 
@@ -28,32 +26,19 @@ def strength(tree: Octree, qp: float) -> float:
     return min(float(np.interp(value, ends, (0, 1))) for value, ends in gates)
 
 
-def _sampled(rows: Tensor) -> np.ndarray:
-    return rows[:: len(rows) // _SAMPLES + 1].cpu().numpy() / ONE
-
-
 def looks_coded(tree: Octree) -> bool:
-    """Whether a codec has left its mark, which the quality estimator alone cannot always tell of smooth content.
-
-    Only a quarter of all RGB colours come from 8-bit YCbCr, as a decoder's do. Failing that, block edges will do.
-    """
-    rgb = np.rint((_sampled(tree.levels[0].colour) - (0, 128, 128)) @ YCBCR_TO_RGB.T)
-    rgb = rgb[np.unique(rgb @ (1 << 20, 1 << 10, 1), return_index=True)[1]]
-    rgb = rgb[(rgb.min(axis=1) > 0) & (rgb.max(axis=1) < 255) & (np.ptp(rgb, axis=1) > 0)]  # not clipped, not grey
-    reachable = (np.rint(np.rint(rgb @ RGB_TO_YCBCR.T) @ YCBCR_TO_RGB.T) == rgb).all(axis=1)
-    if len(rgb) >= _LEAST_COLOURS and reachable.mean() > 0.7:
-        return True
-    return _has_edges(tree)
+    """Whether a codec has left its mark, which the quality estimator alone cannot always tell of smooth content."""
+    return from_whole_ycbcr(tree.levels[0].colour) or _has_edges(tree)
 
 
 def reference_screen(tree: Octree, qp: float) -> Screen:
     """Rejects frames that show something else on the same surface, and finds changes of exposure."""
-    own = _sampled(tree.levels[0].colour)
+    own = sampled(tree.levels[0].colour)
     error = 3 * 2 ** ((qp - 22) / 13)  # about the most that coding leaves
     limit = max(0.7 * own.var(axis=0).sum(), 2 * error**2)
 
     def screen(colours: Tensor) -> Drift | None:
-        theirs = _sampled(colours)
+        theirs = sampled(colours)
         difference = (theirs[:, :3] - own)[theirs[:, 3] > 0]
         if not len(difference) or difference.var(axis=0).sum() > limit:
             return None

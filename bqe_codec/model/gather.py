@@ -15,6 +15,14 @@ def padded(rows: Tensor) -> Tensor:
     return torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
 
 
+def projected(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A linear layer's output, `padded` without a copy. For inference."""
+    out = x.new_empty(len(x) + 1, len(weight))
+    torch.addmm(bias, x, weight.t(), out=out[:-1])
+    out[-1] = 0
+    return out
+
+
 def take(rows: Tensor, index: Tensor) -> Tensor:
     """(N, K * C): for each of `index`'s N rows, its K `rows` side by side."""
     return rows.index_select(0, index.reshape(-1).long()).view(index.shape[0], -1)

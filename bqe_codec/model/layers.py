@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bqe_codec.geometry.octree import TAPS
-from bqe_codec.model.gather import Convolve, Rearrange, padded, take, tile_rows
+from bqe_codec.model.gather import Convolve, Rearrange, projected, take, tile_rows
 from bqe_codec.model.script import eager_only
 
 LABELS = 6  # length of the quality label that conditions each layer
@@ -43,7 +43,7 @@ class Block(nn.Module):
         bias = self.quality(label)
         if self.training:
             return self._finish(x, self._convolve(self.project(x), neighbours), bias)
-        source, tile = padded(self.project(x)), tile_rows(x)
+        source, tile = projected(x, self.project.weight, self.project.bias), tile_rows(x)
         for rows, part in zip(x.split(tile), neighbours.split(tile)):  # noqa: B905 (TorchScript has no `strict`)
             rows.copy_(self._finish(rows, self.stencil(take(source, part)), bias))
         return x
@@ -76,10 +76,10 @@ class Regroup(nn.Module):
 
     def forward(self, x: Tensor, onto: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
         """`onto` plus what `index` brings from `x`."""
-        rows = self.before(x).view(-1, self.narrow)
         if self.training:
+            rows = self.before(x).view(-1, self.narrow)
             return torch.addmm(onto, self._rearrange(rows, index, inverse), self.after.weight.t())
-        source, tile = padded(rows) if index.dim() > 1 else rows, tile_rows(x)
+        source, tile = projected(x, self.before.weight, self.before.bias).view(-1, self.narrow), tile_rows(x)
         for own, part in zip(onto.split(tile), index.split(tile)):  # noqa: B905
             own.addmm_(take(source, part), self.after.weight.t())
         return onto

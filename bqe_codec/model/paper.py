@@ -15,6 +15,8 @@ from bqe_codec.model.skeleton import fuse
 NEIGHBOURS = 20
 _SLOPE = 0.2
 _EMBEDDING, _GROWTH, _WIDTH, _DENSE = 32, 32, 128, 2
+_START_GAINS = {"centre": 0.2, "neighbour": 3}  # coding shows in the small steps between neighbours
+_QE_HIDDEN = 240  # brings the three networks to the paper's 0.71 M parameters
 
 
 def _mlp(*widths: int) -> nn.Sequential:
@@ -91,7 +93,7 @@ class Estimator(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.features = Dcna(4, config)
-        self.convolutions = nn.Sequential(_mlp(_WIDTH, _WIDTH, _WIDTH // 2), nn.LeakyReLU(_SLOPE))
+        self.convolutions = nn.Sequential(_mlp(_WIDTH, _QE_HIDDEN, _WIDTH // 2), nn.LeakyReLU(_SLOPE))
         self.classify = nn.Linear(_WIDTH // 2, 3)
 
     def forward(self, colour: Tensor, positions: Tensor, nearest: Tensor, distance: Tensor) -> Tensor:
@@ -124,6 +126,10 @@ class PaperBqe(nn.Module):
         self.estimator = nn.ModuleList(Estimator(config) for _ in range(3))
         self.enhancement = nn.ModuleList(Component(config) for _ in range(3))
         self.enhancement.register_buffer("like", torch.zeros(1), persistent=False)
+        for name, layer in self.named_modules():  # torch's own start shrinks the signal at every layer
+            if isinstance(layer, nn.Linear) and layer.weight.any():
+                gain = _START_GAINS.get(name.rpartition(".")[2], 1)
+                nn.init.normal_(layer.weight, std=gain * layer.in_features**-0.5)
 
     def _graph(self, positions: Tensor, nearest: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Patches side by side: (P n, 3) positions, (k, P n) neighbours and (k, P n, 1) distances."""

@@ -15,6 +15,10 @@ Inputs = dict[str, list[Tensor]]
 Correction = Callable[[], Tensor]  # gives (V, 3) float32 to add to YCbCr, 0..255
 
 
+def moved_to(inputs: Inputs, device: torch.device) -> Inputs:
+    return {name: [tensor.to(device) for tensor in tensors] for name, tensors in inputs.items()}
+
+
 def soft_label(qp: Tensor, centres: Tensor, sigma: float) -> Tensor:
     """Equation 7: (..., C) Gaussian weights of each QP on the centres, summing to 1."""
     return torch.softmax(-0.5 * ((qp[..., None] - centres) / sigma) ** 2, dim=-1)

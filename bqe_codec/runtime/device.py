@@ -21,6 +21,14 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(str(name))
 
 
+def with_room(device: torch.device, size: int) -> torch.device:
+    """`device`, or the CPU if it is a GPU without `size` bytes to spare."""
+    if device.type != "cuda":
+        return device
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return device if size < torch.cuda.mem_get_info(device)[0] + cached else torch.device("cpu")
+
+
 def choose_threads(threads: int | None) -> int:
     if threads is not None and threads < 1:
         raise BqeError(f"threads must be at least 1, not {threads}")

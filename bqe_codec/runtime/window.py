@@ -13,8 +13,11 @@ from torch import Tensor
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.geometry.anchor import Anchoring
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.geometry.ycbcr import to_ycbcr
+from bqe_codec.geometry.ycbcr import as_decoded, to_ycbcr
 from bqe_codec.model.skeleton import Correction, Driver
+from bqe_codec.runtime.device import with_room
+
+_TREE_BYTES, _WORKING_BYTES = 80, 1500  # for each point: of every frame in the window, and of two frames in flight
 
 
 @dataclass
@@ -35,7 +38,7 @@ class Window:
     """Holds at most twice the reach and one frames. Entries come out in the order in which they went in."""
 
     def __init__(self, driver: Driver, device: torch.device) -> None:
-        self._driver, self._device, self._reach = driver, device, 0
+        self._driver, self._wanted, self._device, self._reach = driver, device, device, 0
         self._start_shot()
 
     def _start_shot(self) -> None:
@@ -56,7 +59,10 @@ class Window:
         if entry.voxels is None or entry.space is None:
             yield entry, None, None
             return
-        colours = to_ycbcr(entry.colours, entry.space).to(self._device)
+        if self._last is None:
+            size = len(entry.voxels) * ((2 * entry.reach + 1) * _TREE_BYTES + _WORKING_BYTES)
+            self._device = with_room(self._wanted, size)
+        colours = as_decoded(to_ycbcr(entry.colours, entry.space)).to(self._device)
         tree = self._anchoring.tree(torch.from_numpy(entry.voxels).to(self._device), colours)
         entry.voxels, self._last, self._reach = None, entry, entry.reach
         self._shot.add(self._count, tree)

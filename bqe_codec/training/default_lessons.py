@@ -11,15 +11,16 @@ from numpy.random import Generator
 from safetensors.torch import load_file
 from torch import Tensor
 
-from bqe_codec.geometry.lookup import BLOCK
 from bqe_codec.geometry.octree import FRACTION, ONE, Octree
 from bqe_codec.geometry.raht import BINS, Coded, residuals
 from bqe_codec.geometry.shot import Shot
+from bqe_codec.geometry.ycbcr import from_whole_ycbcr
 from bqe_codec.model.config import Config
 from bqe_codec.model.default_driver import coded_spectrum
 from bqe_codec.model.estimator import QPS
 from bqe_codec.model.features import LEVELS, network_inputs
-from bqe_codec.model.skeleton import Inputs, soft_label
+from bqe_codec.model.skeleton import Inputs, moved_to, soft_label
+from bqe_codec.model.tiles import descendants, part
 from bqe_codec.training.clips import UNCODED
 from bqe_codec.training.lessons import Lessons, Sample
 
@@ -28,6 +29,9 @@ _SPECTRA_PER_SAMPLE = 16
 _LOSS_WEIGHTS = (1.0, 0.3, 0.3)
 _LEAST_ERROR = 0.3  # about what rounding to 8 bits leaves
 _LARGEST_TARGET = 100_000
+_HARM = 3  # what making a component worse costs, beyond the error itself
+
+_Label = tuple[tuple[Path, int], int]  # a clip's group and coding, and its QP
 
 
 def _bucket(count: int) -> int:
@@ -36,50 +40,23 @@ def _bucket(count: int) -> int:
     return (count // grain + 1) * grain
 
 
-def _crop(tree: Octree, inputs: Inputs, points: int, rng: Generator) -> tuple[Inputs, slice]:
-    """The inputs of a run of top-level nodes that holds about `points` voxels, and which voxels those are.
-
-    Each level is filled up to a bucket with nodes that touch nothing.
-    """
+def _crop(tree: Octree, inputs: Inputs, points: int, rng: Generator) -> tuple[Inputs, Tensor]:
+    """The inputs of a run of top-level nodes that holds about `points` voxels, and which voxels those are."""
     ends = np.concatenate([[0], tree.levels[LEVELS - 1].count.cumsum(0).numpy()])
-    middle = rng.uniform(0, ends[-1])
-    start = np.clip(middle - points / 2, 0, max(0, ends[-1] - points))
-    first = int(np.searchsorted(ends, start, "right")) - 1
-    runs = [slice(first, min(int(np.searchsorted(ends, ends[first] + points)), len(ends) - 1))]
-    for nodes in tree.levels[LEVELS - 1 : 0 : -1]:
-        runs.insert(0, slice(int(nodes.first[runs[0].start]), int(nodes.first[runs[0].stop])))
-
-    sizes = [_bucket(run.stop - run.start) for run in runs]
-
-    def rows(x: Tensor, level: int, fill: int = 0) -> Tensor:
-        own = x[runs[level]]
-        return torch.cat([own, own.new_full((sizes[level] - len(own), *own.shape[1:]), fill)])
-
-    def links(index: Tensor, level: int, to: int) -> Tensor:
-        shifted = rows(index, level, -1) - runs[to].start
-        return shifted.masked_fill_((shifted < 0) | (shifted >= runs[to].stop - runs[to].start), sizes[to]).long()
-
-    def slots(level: int) -> Tensor:
-        start = runs[level + 1].start
-        return rows(inputs["slots"][level], level, 8 * (start + sizes[level + 1] - 1)) - 8 * start
-
-    return {
-        "features": [rows(x, level) for level, x in enumerate(inputs["features"])],
-        "keys": [rows(inputs["keys"][0], BLOCK)],
-        "neighbours": [links(x, level, level) for level, x in enumerate(inputs["neighbours"])],
-        "slots": [slots(level) for level in range(LEVELS - 1)],
-        "children": [links(x, level + 1, level) for level, x in enumerate(inputs["children"])],
-    }, runs[0]
+    start = np.clip(rng.uniform(0, ends[-1]) - points / 2, 0, max(0, ends[-1] - points))
+    first = ends[np.searchsorted(ends, start, "right") - 1]
+    masks = descendants(inputs, torch.from_numpy((first <= ends[:-1]) & (ends[:-1] < first + points)))
+    return part(inputs, masks, _bucket), masks[0]
 
 
-def _turned(tree: Octree, coded: list[Coded], rng: Generator) -> tuple[Octree, Tensor, list[Coded], bool]:
+def _turned(tree: Octree, coded: list[Coded], inverted: bool, rng: Generator) -> tuple[Octree, Tensor, list[Coded]]:
     """The tree mirrored, with its axes exchanged and perhaps its luma inverted; also each new voxel's old index.
 
     A coarsely coded clip holds few coefficients, which the network would otherwise learn by heart. RAHT's prediction
     has a direction, so its residuals are carried over and not worked out again.
     """
     voxels = (tree.levels[0].centre >> FRACTION)[:, rng.permutation(3)] ^ torch.tensor(-rng.integers(2, size=3)).int()
-    colours, inverted = tree.levels[0].colour.clone(), bool(rng.random() < 0.5)
+    colours = tree.levels[0].colour.clone()
     if inverted:
         colours[:, 0].neg_().add_(255 * ONE).clamp_(min=0)
     turned, sign = Octree(voxels, colours), colours.new_tensor([1 - 2 * inverted, 1, 1])
@@ -87,15 +64,16 @@ def _turned(tree: Octree, coded: list[Coded], rng: Generator) -> tuple[Octree, T
     for old, new in zip(tree.levels[:LEVELS], turned.levels[1:], strict=False):
         orders.append(old.slot[orders[-1][new.first[:-1]]].long() >> 3)
     carried = [(residual[orders[i]] * sign, energy[orders[i + 1]]) for i, (residual, energy) in enumerate(coded)]
-    return turned, orders[0], carried, inverted
+    return turned, orders[0], carried
 
 
 @functools.cache
-def _spectra(paths: tuple[Path, ...]) -> tuple[list[tuple[int, int]], dict[tuple[int, int], list[Tensor]]]:
+def _spectra(paths: tuple[Path, ...]) -> tuple[list[_Label], dict[_Label, list[Tensor]]]:
     """Each clip's coding and QP, and the clips' spectra under those."""
     labels, groups = [], defaultdict(list)
-    for tensors in map(load_file, paths):
-        labels.append((int(tensors["coding"]), int(tensors["qp"])))
+    for path in paths:
+        tensors = load_file(path)
+        labels.append(((path.parent, int(tensors["coding"])), int(tensors["qp"])))
         groups[labels[-1]].append(tensors["spectra"].clone())
     return labels, groups
 
@@ -163,11 +141,11 @@ class DefaultLessons(Lessons):
     def errors(self, network: Any, path: Path, rng: Generator) -> tuple[Tensor, Tensor]:
         qp, sample = self.target(path, rng)
         start = rng.integers(max(1, len(sample["source"]) - _LARGEST_TARGET))
-        part = slice(start, start + _LARGEST_TARGET)
-        voxels, aligned = sample["voxels"][part], self._references(sample["aligned"][:, part], rng)
-        decoded, source = sample["decoded"][part].clone(), sample["source"][part].clone()
-        # Codecs treat Cb and Cr, and their signs, alike.
-        swap, flips = rng.random() < 0.5, rng.random(2) < 0.5
+        rows = slice(start, start + _LARGEST_TARGET)
+        voxels, aligned = sample["voxels"][rows], self._references(sample["aligned"][:, rows], rng)
+        decoded, source = sample["decoded"][rows].clone(), sample["source"][rows].clone()
+        # Codecs treat Cb and Cr, and all signs, alike, unless they code G, B, R.
+        swap, inverted, *flips = (rng.random(4) < 0.5 * from_whole_ycbcr(decoded)).tolist()
         for colours in (decoded, source, aligned):
             if swap:
                 colours[..., 1], colours[..., 2] = colours[..., 2].clone(), colours[..., 1].clone()
@@ -176,17 +154,17 @@ class DefaultLessons(Lessons):
         tree = Octree(voxels, decoded, tuple(sample["origin"].tolist()))
         coded = [residuals(tree, level) for level in range(LEVELS)]
         if rng.random() < np.interp(qp, (26, 40), (0, 0.9)):
-            tree, order, coded, inverted = _turned(tree, coded, rng)
+            tree, order, coded = _turned(tree, coded, inverted, rng)
             decoded, source, aligned = tree.levels[0].colour, source[order], aligned.index_select(1, order)
             for colours in (source, aligned) * inverted:
                 colours[..., 0].neg_().add_(255 * ONE)
         points = int(self.recipe.crop * np.interp(qp, (22, 51), (0.6, 1.5)))
         inputs, kept = _crop(tree, network_inputs(tree, aligned, coded), points, rng)
-        inputs = {name: [tensor.to(self.device) for tensor in tensors] for name, tensors in inputs.items()}
         error = (decoded[kept] - source[kept]).to(self.device) / ONE
-        corrected = error + network(inputs, qp + float(rng.normal(0, 0.7)))[: len(error)]
+        corrected = error + network(moved_to(inputs, self.device), qp + float(rng.normal(0, 0.7)))[: len(error)]
         return error.square().mean(0), corrected.square().mean(0)
 
     def loss(self, before: Tensor, after: Tensor) -> Tensor:
         """Equation 9 over the decoded error, so that every QP counts alike."""
-        return ((after - before) / (before + _LEAST_ERROR) * before.new_tensor(_LOSS_WEIGHTS)).sum()
+        change = (after - before) / (before + _LEAST_ERROR)
+        return ((change + _HARM * change.relu()) * before.new_tensor(_LOSS_WEIGHTS)).sum()

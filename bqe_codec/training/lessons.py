@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bqe_codec.geometry.anchor import Anchoring
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.geometry.ycbcr import to_ycbcr
+from bqe_codec.geometry.ycbcr import as_decoded, to_ycbcr
 from bqe_codec.model.config import Config
 from bqe_codec.model.store import write_tensors
 from bqe_codec.training.clips import Clip
@@ -26,14 +26,14 @@ class Lessons(ABC):
     def __init__(self, recipe: Recipe, config: Config, device: torch.device) -> None:
         self.recipe, self.config, self.device = recipe, config, device
 
-    def prepare(self, clip: Clip, path: Path, rng: Generator) -> None:
+    def prepare(self, clip: Clip, path: Path, targets: int, rng: Generator) -> None:
         shot, anchoring, count = Shot(), Anchoring(), len(clip.positions)
         for time, (positions, rgb) in enumerate(zip(clip.positions, clip.decoded, strict=True)):
-            shot.add(time, anchoring.tree(torch.from_numpy(positions), to_ycbcr(rgb)))
+            shot.add(time, anchoring.tree(torch.from_numpy(positions), as_decoded(to_ycbcr(rgb))))
         # The middle frame has the full window; the first is the intra frame.
         others = [time for time in rng.permutation(count).tolist() if time != count // 2]
         tensors = {"qp": torch.tensor(clip.qp), "coding": torch.tensor(clip.coding), **self.of_clip(shot)}
-        for index, time in enumerate([count // 2, *others][: self.recipe.data.targets]):
+        for index, time in enumerate([count // 2, *others][:targets]):
             tree = shot.trees[time]
             source = torch.empty_like(tree.levels[0].colour)
             source[tree.voxel_of] = to_ycbcr(clip.source[time])

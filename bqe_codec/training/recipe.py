@@ -9,9 +9,13 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, Validat
 from bqe_codec.settings import Located, ModelName, Settings, locate
 
 
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _matches(patterns: object, info: ValidationInfo) -> list[Path]:
     paths: list[Path] = []
-    for pattern in patterns if isinstance(patterns, list) else [patterns]:
+    for pattern in _listed(patterns):
         located = locate(pattern, info)
         if not (found := [str(located)] if located.exists() else sorted(glob.glob(str(located)))):
             raise ValueError(f"no file matches {located}")
@@ -39,6 +43,7 @@ class Data(Settings):
     first_frames: PositiveInt | None = None  # of each sequence
     clips: int = Field(ge=2)
     harsh: int = Field(default=0, ge=0)  # the last so many clips from meshes get strong fine detail and low QPs
+    compressed: float = Field(default=0, ge=0, le=1)  # the share of mesh clips whose source has been through JPEG
     frames: PositiveInt = 9  # in a clip
     points: int = Field(50_000, ge=2000)  # in a frame made from a mesh
     targets: PositiveInt = 2  # frames of a clip that are learned from
@@ -65,7 +70,7 @@ class Recipe(Settings):
     version: Literal[1] = 1
     seed: int = Field(default=0, ge=0)
     codecs: dict[str, Located] = {}
-    data: Data
+    data: Annotated[list[Data], BeforeValidator(_listed), Field(min_length=1)]  # groups of clips
     model: dict[str, Any] = {}  # a model configuration
     start: ModelName | None = None  # a model to fine-tune: a shipped name, or a file
     estimator: Stage = Stage()
@@ -75,7 +80,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _codecs_are_named(self) -> "Recipe":
-        for coding in self.data.codings:
+        for coding in (coding for data in self.data for coding in data.codings):
             if coding.codec is not None and coding.codec not in self.codecs:
                 raise ValueError(f"a coding uses codec {coding.codec!r}, which is not under [codecs]")
         return self

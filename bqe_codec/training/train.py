@@ -31,10 +31,10 @@ from bqe_codec.training.default_lessons import DefaultLessons
 from bqe_codec.training.lessons import Lessons
 from bqe_codec.training.optimise import Team, optimise
 from bqe_codec.training.paper_lessons import PaperLessons
-from bqe_codec.training.recipe import Recipe, Stage
+from bqe_codec.training.recipe import Data, Recipe, Stage
 
 _HELD_OUT = 20  # every so-manieth clip from meshes is for validation; from sequences alone, only the last
-_VALIDATION_SAMPLES = 64
+_VALIDATION_SAMPLES = 96
 
 
 @contextmanager
@@ -51,15 +51,14 @@ def _team(device: torch.device) -> Iterator[tuple[Team, torch.device]]:
         distributed.destroy_process_group()
 
 
-def clip_folder(recipe: Recipe, codecs: dict[str, Codec], cache: Path) -> Path:
+def clip_folder(data: Data, seed: int, codecs: dict[str, Codec], cache: Path) -> Path:
     """Named after all that the clips depend on, so that a changed recipe, source or codec never meets stale ones."""
-    data = recipe.data
     files = [*data.meshes, *data.photos, *(file.path for frames in data.sequences for file in find_frames(frames))]
     options = [
         condition(c.condition).with_options(c.options).options_for(codecs[c.codec]) for c in data.codings if c.codec
     ]
     facts = (
-        recipe.seed,
+        seed,
         data.model_dump_json(exclude={"clips", "harsh", "targets"}),
         data.clips - data.harsh if data.harsh else None,
         [(file.stat().st_size, file.stat().st_mtime_ns) for file in files],
@@ -69,18 +68,17 @@ def clip_folder(recipe: Recipe, codecs: dict[str, Codec], cache: Path) -> Path:
     return cache / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _samples(recipe: Recipe, lessons: Lessons, cache: Path, team: Team) -> list[Path]:
+def _samples(recipe: Recipe, group: int, lessons: Lessons, cache: Path, team: Team) -> list[Path]:
+    data, seed = recipe.data[group], recipe.seed + group
     codecs = {name: Codec.at(path) for name, path in recipe.codecs.items()}
-    folder = clip_folder(recipe, codecs, cache)
-    paths = [
-        folder / f"{lessons.kind}-{recipe.data.targets}" / f"{i:06d}.safetensors" for i in range(recipe.data.clips)
-    ]
+    folder = clip_folder(data, seed, codecs, cache)
+    paths = [folder / f"{lessons.kind}-{data.targets}" / f"{i:06d}.safetensors" for i in range(data.clips)]
     with progress("clips", len(paths), team.rank == 0) as report:
         for index in range(team.rank, len(paths), team.size):
             if not paths[index].exists():
                 if not (clip := folder / "clips" / f"{index:06d}.npz").exists():
-                    make_clip(recipe.data, codecs, recipe.seed, index).save(clip)
-                lessons.prepare(Clip.load(clip), paths[index], np.random.default_rng([recipe.seed, index, 1]))
+                    make_clip(data, codecs, seed, index).save(clip)
+                lessons.prepare(Clip.load(clip), paths[index], data.targets, np.random.default_rng([seed, index, 1]))
             report(index + 1)
     team.wait()
     return paths
@@ -98,12 +96,10 @@ def _starting_point(recipe: Recipe, folder: Path) -> tuple[Config, Any]:
     return model.config, model.eager()
 
 
-def _claim(folder: Path, recipe: Recipe, config: Config, samples: Path, team: Team) -> None:
+def _claim(folder: Path, recipe: Recipe, config: Config, groups: list[list[Path]], team: Team) -> None:
     """A folder's checkpoints belong to one recipe."""
     settings = recipe.model_dump(mode="json", exclude={"data", "codecs", "model"})
-    record = json.dumps(
-        {**settings, "model": asdict(config), "clips": recipe.data.clips, "samples": samples.parts[-3:-1]}
-    )
+    record = json.dumps({**settings, "model": asdict(config), "samples": [paths[-1].parts[-3:] for paths in groups]})
     path = folder / "run.json"
     if path.exists() and path.read_text() != record and any(folder.glob("*.checkpoint")):
         raise BqeError(f"{folder}: holds checkpoints of another recipe, source or codec; choose a new folder")
@@ -118,9 +114,12 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
     config, network = _starting_point(recipe, folder)
     with _team(device) as (team, device):
         lessons = (PaperLessons if config.family == "paper" else DefaultLessons)(recipe, config, device)
-        paths = _samples(recipe, lessons, cache or folder / "cache", team)
-        _claim(folder, recipe, config, paths[0], team)
-        held = paths[::-_HELD_OUT] if recipe.data.meshes else paths[-1:]
+        groups = [_samples(recipe, i, lessons, cache or folder / "cache", team) for i in range(len(recipe.data))]
+        _claim(folder, recipe, config, groups, team)
+        paths, held = [], []
+        for data, group in zip(recipe.data, groups, strict=True):
+            paths += group
+            held += group[::-_HELD_OUT] if data.meshes else group[-1:]
         learned = sorted(set(paths) - set(held))
         taught, checked = ([p for p in part if lessons.teaches(int(load_file(p)["qp"]))] for part in (learned, held))
         if not taught:
