@@ -20,6 +20,22 @@ from bqe_codec.frames.sequence import find_frames
 from bqe_codec.stream.units import read_units, survey
 
 
+# From a new process to the plugin having enhanced a small frame.
+_START_UP = """
+from bqe_codec.runtime.host import HostFrame, Session
+from bqe_codec.frames.synthetic import ball
+session, cloud = Session(), ball(0, 20)
+session.push(HostFrame(cloud.positions.astype("i4"), cloud.colours.astype("u2"), qp=34))
+session.flush()
+"""
+
+
+def start_up() -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", _START_UP], check=True, env=os.environ | {"BQE_KNOWN_QP": "1"})
+    return time.perf_counter() - start
+
+
 def bqe(*arguments: object) -> tuple[float, float, dict[str, float]]:
     """Seconds, the largest process's peak GB, and the command's figures."""
     start = time.perf_counter()
@@ -43,7 +59,7 @@ def main() -> None:
     parser.add_argument("--codec", required=True)
     parser.add_argument("--qp", type=int, default=34)
     parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--also", nargs="*", default=[], choices=["enhance", "in-loop", "paper"])
+    parser.add_argument("--also", nargs="*", default=[], choices=["enhance", "guided", "in-loop", "paper"])
     options = parser.parse_args()
     count, codec = len(find_frames(options.frames)), ("--codec", options.codec)
     with tempfile.TemporaryDirectory() as name:
@@ -75,12 +91,13 @@ def main() -> None:
             sys.exit("CUDA and the CPU differ by more than 0.01 dB")
         if "enhance" in options.also:
             report("enhance", *bqe("enhance", folder / "plain", "-o", folder / "cpu")[:2], count)
-        if "in-loop" in options.also:
-            in_loop = ("-o", folder / "loop.bin", "--qp", options.qp, "--mode", "in-loop", *codec)
-            report("in-loop encode", *bqe("encode", options.frames, *in_loop)[:2], count)
-            seconds, gigabytes, _ = bqe("decode", folder / "loop.bin", "-o", folder / "cpu", *codec)
-            report("in-loop decode", seconds, gigabytes, count, f"{seconds / plain[0]:.2f} times plain")
-        # One frame alone shows the start-up, and is as much as the paper's model needs to be timed on.
+        for mode in sorted({"guided", "in-loop"} & set(options.also)):
+            coding = ("-o", folder / mode, "--qp", options.qp, "--mode", mode, "--always-signal", *codec)
+            report(f"{mode} encode", *bqe("encode", options.frames, *coding)[:2], count)
+            seconds, gigabytes, _ = bqe("decode", folder / mode, "-o", folder / "cpu", *codec)
+            report(f"{mode} decode", seconds, gigabytes, count, f"{seconds / plain[0]:.2f} times plain")
+        print(f"{'start-up':28}{median(start_up() for _ in range(3)):8.2f} s")
+        # One frame is as much as the paper's model needs to be timed on.
         units = list(read_units(stream))[: survey(stream).frames[0].last_unit + 1]
         (first := folder / "first.bin").write_bytes(b"".join(map(bytes, units)))
         for model in ["default", *["paper"] * ("paper" in options.also)]:

@@ -126,6 +126,10 @@ class EnhanceJob(Job):
     """Decodes another job's stream with the post filter."""
 
     coded: CodeJob
+    of_anchor: "EnhanceJob | None" = None  # the same filter on the anchor's stream, which a mode may fall back to
 
     def _work(self, scratch: Path) -> Result:
+        other = self.of_anchor
+        if other and (result := other.stored()) and frame_md5(other.coded.stream) == frame_md5(self.coded.stream):
+            return result
         return self._decode(self.coded.stream, self.encoding.settings, scratch, None)

@@ -124,12 +124,11 @@ class Schedule:
                 label = f"{variant.name}, {label}"
                 encoding = replace(encoding, mode=variant.mode, tools=tuple(variant.tools))
                 encoding.checked_options()
+                folder = self._jobs / fingerprint(key, filtering, variant.known_qp)
+                enhanced = EnhanceJob(label, folder, frames, replace(encoding, settings=shown), plan.iwssim, anchor)
                 if variant.mode != "plain":
                     key = fingerprint(key, variant.mode, variant.tools, filtering)
                     coded = CodeJob(label, self._jobs / key, frames, encoding, plan.iwssim)
-                folder, encoding = (
-                    self._jobs / fingerprint(key, filtering, variant.known_qp),
-                    replace(encoding, settings=shown),
-                )
-                enhanced = EnhanceJob(label, folder, frames, encoding, plan.iwssim, coded) if variant.enhance else None
-                self.points.append(Point(variant.name, name, qp, anchor, coded, enhanced))
+                    folder = self._jobs / fingerprint(key, filtering, variant.known_qp)
+                    enhanced = replace(enhanced, folder=folder, coded=coded, of_anchor=enhanced)
+                self.points.append(Point(variant.name, name, qp, anchor, coded, enhanced if variant.enhance else None))

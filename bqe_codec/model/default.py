@@ -21,6 +21,10 @@ def _component_sums(kinds: list[int]) -> Tensor:
     return functional.one_hot(torch.tensor(kinds), 8).float() * (torch.arange(8) < 3)
 
 
+def _scaled(features: Tensor, scale: Tensor) -> Tensor:
+    return features.to(scale.dtype).mul_(scale[: features.shape[-1]]).clamp_(-8, 8)
+
+
 class Tcca(nn.Module):
     """Equations 2 and 3 for each 4-voxel block: how far to trust each aligned frame, for each component."""
 
@@ -54,8 +58,12 @@ class Stage(nn.Module):
         self.decode = Blocks(config.blocks[level], width, gathered)
         self.up = Regroup(width, finer, config.gathered[level - 1], up=True)
 
-    def forward(self, finer: Tensor, own: Tensor, tree: dict[str, list[Tensor]], label: Tensor) -> Tensor:
-        x = self.down(finer, self.entry(own), tree["children"][self.level - 1], tree["slots"][self.level - 1])
+    def forward(self, finer: Tensor, scale: Tensor, tree: dict[str, list[Tensor]], label: Tensor) -> Tensor:
+        own, tile = tree["features"][self.level], tile_rows(scale)
+        x = scale.new_empty(len(own), self.entry.out_features)
+        for at in range(0, len(own), tile):
+            x[at : at + tile] = self.entry(_scaled(own[at : at + tile], scale))
+        x = self.down(finer, x, tree["children"][self.level - 1], tree["slots"][self.level - 1])
         out: Tensor = self.encode(x, tree["neighbours"][self.level], label)
         return out
 
@@ -89,9 +97,6 @@ class Enhancement(nn.Module):
         self.register_buffer("key_kinds", torch.tensor(KEY), persistent=False)
         self.register_buffer("sums", _component_sums(kinds), persistent=False)
 
-    def _scaled(self, features: Tensor, scale: Tensor) -> Tensor:
-        return features.to(scale.dtype).mul_(scale[: features.shape[-1]]).clamp_(-8, 8)
-
     def _enter(self, x: Tensor, weights: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Equation 4: the attention's output, and the first features."""
         fused = (weights * x[:, self.spatial : self.values]) @ self.sums[self.spatial : self.values]
@@ -105,24 +110,24 @@ class Enhancement(nn.Module):
 
     def forward(self, inputs: dict[str, list[Tensor]], scales: Tensor, label: Tensor, taps: Tensor) -> Tensor:
         features, slots, scale = inputs["features"], inputs["slots"], scales[self.kinds]
-        blocks = self._scaled(features[2], scale)
-        keys, tile = self._scaled(inputs["keys"][0], scales[self.key_kinds]), tile_rows(scale)
+        blocks = _scaled(features[2], scale)
+        keys, tile = _scaled(inputs["keys"][0], scales[self.key_kinds]), tile_rows(scale)
         attention = torch.cat([self.tcca(a, b) for a, b in zip(blocks.split(tile), keys.split(tile))])  # noqa: B905
         block_of, bias = slots[1].index_select(0, slots[0] >> 3) >> 3, self.entry_quality(label)
         if self.training:
-            x = self._scaled(features[0], scale)
+            x = _scaled(features[0], scale)
             fused, voxels = self._enter(x, take(attention, block_of), bias)
             return self._leave(self._extract(voxels, inputs, scale, label, taps), x, fused).float()
         count = len(block_of)
         fused, voxels = scale.new_empty(count, 8), scale.new_empty(count, len(bias))
         for at in range(0, count, tile):
             weights = take(attention, block_of[at : at + tile])
-            tiles = self._enter(self._scaled(features[0][at : at + tile], scale), weights, bias)
+            tiles = self._enter(_scaled(features[0][at : at + tile], scale), weights, bias)
             fused[at : at + tile], voxels[at : at + tile] = tiles
         voxels = self._extract(voxels, inputs, scale, label, taps)
         out = scale.new_empty(count, 3, dtype=torch.float32)
         for at in range(0, count, tile):
-            x = self._scaled(features[0][at : at + tile], scale)
+            x = _scaled(features[0][at : at + tile], scale)
             out[at : at + tile] = self._leave(voxels[at : at + tile], x, fused[at : at + tile])
         return out
 
@@ -130,11 +135,10 @@ class Enhancement(nn.Module):
         self, x0: Tensor, inputs: dict[str, list[Tensor]], scale: Tensor, label: Tensor, taps: Tensor
     ) -> Tensor:
         """The progressive extractor. Its three taps reach nodes of 4, 8 and 16 voxels."""
-        features = inputs["features"]
-        x1 = self.level1(x0, self._scaled(features[1], scale), inputs, label)
-        low = self.level2(x1, self._scaled(features[2], scale), inputs, label)
-        x3 = self.level3(low, self._scaled(features[3], scale), inputs, label)
-        x4 = self.level4(x3, self._scaled(features[4], scale), inputs, label)
+        x1 = self.level1(x0, scale, inputs, label)
+        low = self.level2(x1, scale, inputs, label)
+        x3 = self.level3(low, scale, inputs, label)
+        x4 = self.level4(x3, scale, inputs, label)
         medium = self.level3.back(x3.clone(), low.clone(), inputs, label)
         high = self.level3.back(self.level4.back(x4, x3, inputs, label), low.clone(), inputs, label)
         x1 = self.level2.back(fuse([low, medium, high], taps), x1, inputs, label)

@@ -30,12 +30,11 @@ def coded_spectrum(tree: Octree) -> tuple[list[raht.Coded], Tensor]:
 class DefaultDriver(Driver):
     def observe(self, tree: Octree) -> Observation:
         coded, spectrum = coded_spectrum(tree)
+        tree.trim()
         return Observation(coded, self.network.estimate(spectrum[None].to(self.device))[0].cpu())
 
     def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
         tree, config = shot.trees[time], self.config
-        if time - 1 in shot.trees:
-            shot.trees[time - 1].retire()
         if qp is None:
             if not gates.looks_coded(tree):
                 return None
@@ -53,3 +52,7 @@ class DefaultDriver(Driver):
             return out.mul_(weight)
 
         return lambda: tiles.within_memory(run, inputs, cells, tiles.halo(config))
+
+    def release(self, tree: Octree) -> None:
+        super().release(tree)
+        tree.retire()

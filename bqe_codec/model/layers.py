@@ -79,7 +79,15 @@ class Regroup(nn.Module):
         if self.training:
             rows = self.before(x).view(-1, self.narrow)
             return torch.addmm(onto, self._rearrange(rows, index, inverse), self.after.weight.t())
-        source, tile = projected(x, self.before.weight, self.before.bias).view(-1, self.narrow), tile_rows(x)
-        for own, part in zip(onto.split(tile), index.split(tile)):  # noqa: B905
-            own.addmm_(take(source, part), self.after.weight.t())
+        tile = tile_rows(x)
+        if index.dim() > 1:
+            source = projected(x, self.before.weight, self.before.bias)
+            for own, part in zip(onto.split(tile), index.split(tile)):  # noqa: B905
+                own.addmm_(take(source, part), self.after.weight.t())
+            return onto
+        tile *= 2  # children follow their parents' order, so a tile of them needs only a run of `x`
+        first: list[int] = (torch.cat([index[::tile], index[-1:]]) >> 3).long().tolist()
+        for at, own in enumerate(onto.split(tile)):
+            source = self.before(x[first[at] : first[at + 1] + 1]).view(-1, self.narrow)
+            own.addmm_(take(source, index[at * tile : (at + 1) * tile] - 8 * first[at]), self.after.weight.t())
         return onto

@@ -53,3 +53,7 @@ class Driver(ABC):
 
         `seen` holds `observe`'s result for the frames of the window; `qp` replaces the estimated quality.
         """
+
+    def release(self, tree: Octree) -> None:
+        """Free what a corrected frame no longer needs, now that it serves only as a reference."""
+        tree.trim()

@@ -84,8 +84,9 @@ class Window:
         if qp is not None:  # GeS-TM moves the QP about its nominal value from frame to frame
             qp = float(np.mean([other for other in self._qps.values() if other is not None and abs(other - qp) <= 6]))
         correction = self._driver.correct(self._shot, time, self._seen, qp)
-        tree.trim()
+        voxel_of = tree.voxel_of
+        self._driver.release(tree)
         for old in [old for old in self._seen if old <= time - self._reach]:
             self._shot.drop(old)
             del self._seen[old], self._qps[old]
-        return entry, correction, tree.voxel_of
+        return entry, correction, voxel_of
