@@ -42,22 +42,24 @@ def main() -> None:
     parser.add_argument("sequences", nargs="+")
     parser.add_argument("--codec", required=True)
     parser.add_argument("--conditions", nargs="+", default=["c1-inter"])
+    parser.add_argument("--options", nargs="*", default=[], metavar="NAME=VALUE", help="for the encoder")
     parser.add_argument("--qps", nargs="+", type=int, default=[51, 46, 40, 34, 28, 22], help="0 is uncoded")
     parser.add_argument("--models", nargs="+", default=["default"])
     parser.add_argument("--frames", type=int, default=3)
     parser.add_argument("--points", type=int, default=100_000)
     options = parser.parse_args()
     codec, enhancers = Codec.at(options.codec), {name: Enhancer(name, threads=1) for name in options.models}
+    extra = dict(option.split("=") for option in options.options)
     for sequence in options.sequences:
         sources = slabs(sequence, options.frames, options.points)
         for name, qp in ((name, qp) for name in options.conditions for qp in options.qps):
             with tempfile.TemporaryDirectory() as folder:
                 staged, decoded = stage(enumerate(sources), Path(folder), codec), sources
                 if qp:
-                    run_encoder(codec, staged, condition(name).options_for(codec), qp, recon=True)
+                    run_encoder(codec, staged, condition(name).with_options(extra).options_for(codec), qp, recon=True)
                     decoded = [read_ply(staged.recon(index)) for index in range(len(sources))]
             for model, enhancer in enhancers.items():
-                facts = {"sequence": Path(sequence).name, "codec": codec.name, "condition": name, "qp": qp}
+                facts = {"sequence": Path(sequence).name, "codec": codec.name, "condition": name, "qp": qp, **extra}
                 print(json.dumps(facts | {"model": model, "gain": gain(enhancer, sources, decoded)}), flush=True)
 
 
