@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bqe_codec.errors import BqeError
 from bqe_codec.model.config import NAMES, model_path
+from bqe_codec.runtime.conda import runtime_variables
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 ABI_VERSION = 1  # BQE_ABI_VERSION of bqe_abi.h
@@ -33,7 +34,8 @@ class FilterSettings:
             "BQE_LIBPYTHON": libpython_path(),
             "BQE_PYTHON": sys.executable,
         }
-        return {name: str(path) for name, path in loading.items()} | self.filter_variables()
+        paths = {name: str(path) for name, path in loading.items()}
+        return paths | runtime_variables(Path(sys.base_prefix)) | self.filter_variables()
 
     def filter_variables(self) -> dict[str, str]:
         """Every one is set, so that none lingers from an earlier `bqe env`. Empty means the default."""

@@ -14,6 +14,7 @@ import numpy as np
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.frames.host_frame import HostFrame
 from bqe_codec.loop.settings import LoopSettings
+from bqe_codec.runtime.conda import load_linked_torch
 from bqe_codec.runtime.environment import FilterSettings, tune_memory
 from bqe_codec.runtime.guided import Guidance, blend
 from bqe_codec.stream.guide import BLIND, Strengths, read_guide
@@ -49,6 +50,7 @@ class Session:
         self._loading = self._loader.submit(self._load)
 
     def _load(self) -> "Enhancer | None":
+        load_linked_torch()
         if not self._settings.enhance:
             return None
         from bqe_codec.runtime.enhancer import Enhancer
