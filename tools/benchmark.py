@@ -19,7 +19,6 @@ import torch
 from bqe_codec.frames.sequence import find_frames
 from bqe_codec.stream.units import read_units, survey
 
-
 # From a new process to the plugin having enhanced a small frame.
 _START_UP = """
 from bqe_codec.runtime.host import HostFrame, Session
