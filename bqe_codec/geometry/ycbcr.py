@@ -1,5 +1,7 @@
 """Between stored colours and the fixed-point YCbCr that octrees hold."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -33,6 +35,26 @@ def _add(span: Span, values: Array, changes: Array, matrix: Array, peak: float) 
             values[i, k] = min(max(value, 0), max(peak, values[i, k]))
 
 
+@Kernel
+def _round_jointly(span: Span, values: Array, metric: Array) -> None:
+    """Of the eight ways to round a colour, take the nearest by the quadratic form `metric`.
+
+    Rounding R, G and B each by itself leaves a third more error in chroma, which can outweigh a small gain.
+    """
+    for i in range(*span):
+        low = (math.floor(values[i, 0]), math.floor(values[i, 1]), math.floor(values[i, 2]))
+        a, b, c = values[i, 0] - low[0], values[i, 1] - low[1], values[i, 2] - low[2]
+        best, least, free = 0, math.inf, (a > 0) + 2 * (b > 0) + 4 * (c > 0)
+        for corner in range(8):
+            way = corner & free
+            x, y, z = (way & 1) - a, (way >> 1 & 1) - b, (way >> 2) - c
+            distance = x * (metric[0, 0] * x + 2 * (metric[0, 1] * y + metric[0, 2] * z))
+            distance += y * (metric[1, 1] * y + 2 * metric[1, 2] * z) + metric[2, 2] * z * z
+            best, least = way if distance < least else best, min(distance, least)
+        for k in range(3):
+            values[i, k] = low[k] + (best >> k & 1)
+
+
 def _floats(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, np.float32, order="C"))
 
@@ -64,8 +86,10 @@ def as_decoded(colours: Tensor) -> Tensor:
 
 
 def corrected(colours: np.ndarray, space: ColourSpace, correction: Tensor, voxel_of: Tensor) -> np.ndarray:
-    """`colours`, as decoded, plus each one's voxel's (V, 3) YCbCr `correction`, rounded once, in their own type."""
+    """`colours`, as decoded, plus each one's voxel's (V, 3) YCbCr `correction`, rounded once to their own type."""
     values, inverse = _floats(colours), torch.tensor(np.linalg.inv(space.matrix))
     given = to_ycbcr(colours, space)
     _add(len(values), values, (correction.cpu(), voxel_of.cpu(), as_decoded(given) - given), inverse, float(space.peak))
-    return (values if colours.dtype.kind == "f" else values.round_()).numpy().astype(colours.dtype)
+    if colours.dtype.kind != "f":
+        _round_jointly(len(values), values, torch.tensor(space.matrix.T @ space.matrix))
+    return values.numpy().astype(colours.dtype)
