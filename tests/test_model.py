@@ -14,9 +14,9 @@ from bqe_codec.frames.ply import Cloud
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import default, gather, layers, script, store
+from bqe_codec.model.blind_qp import Witness, blind_qp, pooled_qp
 from bqe_codec.model.complexity import complexity
 from bqe_codec.model.config import Config, model_path
-from bqe_codec.model.estimator import pooled_qp
 from bqe_codec.model.skeleton import level_label
 from bqe_codec.runtime.device import with_room
 from tests.helpers import enhance_all, gain
@@ -132,6 +132,18 @@ def test_doubt_between_fine_and_coarse_coding_counts_as_fine():
     torn[9], torn[46], sure[46] = 0.25, 0.75, 1
     assert pooled_qp(torn.log(), [torn.log()] * 3) == 9
     assert pooled_qp(sure.log(), [sure.log()] * 3) == 46
+
+
+def test_a_coarse_estimate_needs_block_edges_or_a_witness():
+    fine, coarse = (torch.eye(64)[[20, 46]] + 1e-6).log()
+    assert blind_qp(0, 0.9, coarse, [fine, coarse], None)[0] == 46
+    assert blind_qp(0, 0.3, coarse, [fine, coarse], None)[0] == 20
+    assert blind_qp(0, 0.3, coarse, [coarse], None)[0] == 46
+    assert blind_qp(0, 0.1, coarse, [coarse], None)[0] == 0
+    qp, intra = blind_qp(0, 0.5, fine, [fine], None)
+    assert blind_qp(30, 0.3, coarse, [coarse], intra) == (qp, intra) == (20, Witness(0, 0.5, 20))
+    assert blind_qp(32, 0.9, coarse, [coarse], intra) == (46, Witness(32, 0.9, 46))
+    assert blind_qp(99, 0.3, coarse, [coarse], intra)[0] == 46
 
 
 def test_soft_labels_follow_equation_7():

@@ -16,7 +16,7 @@ from bqe_codec.settings import read_settings
 from bqe_codec.training import optimise
 from bqe_codec.training.clips import Clip, make_clip
 from bqe_codec.training.default_lessons import DefaultLessons
-from bqe_codec.training.history import compressed
+from bqe_codec.training.history import compressed, faint
 from bqe_codec.training.recipe import Recipe
 from bqe_codec.training.train import clip_folder
 from tests.conftest import ROOT
@@ -108,6 +108,19 @@ def test_a_mesh_becomes_a_moving_voxelised_clip(tmp_path):
     np.testing.assert_array_equal(first.source[2], again.source[2])
     assert len(first.positions) == 3 and len(first.positions[0]) > 1000
     assert first.positions[0].tolist() not in (first.positions[2].tolist(), other.positions[0].tolist())
+
+
+def test_a_faint_source_is_the_same_picture_with_less_contrast(clip):
+    before = clip[0][0].colours
+    ((_, after),) = faint([(clip[0][0].positions, before)], np.random.default_rng(0))
+    assert after[:, 1].std() < 0.61 * before[:, 1].std()
+    assert np.corrcoef(before[:, 1], after[:, 1])[0, 1] > 0.95
+
+
+def test_a_group_can_be_kept_from_the_network(bqe, recipe, tmp_path):
+    command = recipe()
+    command[1].write_text(command[1].read_text().replace("[data]", "[data]\nestimator_only = true"))
+    bqe(*command, "-o", tmp_path / "run", fails="no clip")
 
 
 def test_a_compressed_source_keeps_each_colour_near_its_point(clip):

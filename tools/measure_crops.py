@@ -1,4 +1,4 @@
-"""Gains on a slab from the middle of each sequence, for sweeps too wide or models too slow for `bqe ctc`.
+"""Gains on a slab of each sequence, for sweeps too wide or models too slow for `bqe ctc`.
 
     python tools/measure_crops.py FRAMES... --codec BIN --qps 46 34 --models default paper
 
@@ -21,10 +21,10 @@ from bqe_codec.frames.sequence import find_frames
 from bqe_codec.metrics.psnr import decibels, errors
 
 
-def slabs(frames: str, count: int, points: int) -> list[Cloud]:
+def slabs(frames: str, count: int, points: int, height: float = 0.5) -> list[Cloud]:
     clouds = [read_ply(file.path) for file in find_frames(frames)[:count]]
     share = min(1, points / len(clouds[0].rows))
-    low, high = np.quantile(clouds[0].rows["y"], [0.5 - share / 2, 0.5 + share / 2])
+    low, high = np.quantile(clouds[0].rows["y"], height * (1 - share) + np.array([0, share]))
     return [Cloud(cloud.rows[(low <= cloud.rows["y"]) & (cloud.rows["y"] <= high)]) for cloud in clouds]
 
 
@@ -47,11 +47,12 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["default"])
     parser.add_argument("--frames", type=int, default=3)
     parser.add_argument("--points", type=int, default=100_000)
+    parser.add_argument("--height", type=float, default=0.5, help="of the slab: 0 is the bottom and 1 the top")
     options = parser.parse_args()
     codec, enhancers = Codec.at(options.codec), {name: Enhancer(name, threads=1) for name in options.models}
     extra = dict(option.split("=") for option in options.options)
     for sequence in options.sequences:
-        sources = slabs(sequence, options.frames, options.points)
+        sources = slabs(sequence, options.frames, options.points, options.height)
         for name, qp in ((name, qp) for name in options.conditions for qp in options.qps):
             with tempfile.TemporaryDirectory() as folder:
                 staged, decoded = stage(enumerate(sources), Path(folder), codec), sources

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from bqe_codec.geometry import raht
+from bqe_codec.geometry.anchor import block_edges
 from bqe_codec.geometry.octree import FRACTION, Octree
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import gates, tiles
-from bqe_codec.model.estimator import pooled_qp
+from bqe_codec.model.blind_qp import Witness, blind_qp
 from bqe_codec.model.features import LEVELS, network_inputs
 from bqe_codec.model.skeleton import Correction, Driver, Inputs, moved_to
 
@@ -16,10 +17,12 @@ _LEAST_POOLING_QP = 26  # below, far frames differ by more than their coding err
 _HIGHEST_QP = 56  # the network has seen none coarser
 
 
-@dataclass(frozen=True)
+@dataclass
 class Observation:
     coded: list[raht.Coded]
     quality: Tensor  # log-probability of each QP
+    edges: float
+    witness: Witness | None = None
 
 
 def coded_spectrum(tree: Octree) -> tuple[list[raht.Coded], Tensor]:
@@ -30,21 +33,23 @@ def coded_spectrum(tree: Octree) -> tuple[list[raht.Coded], Tensor]:
 class DefaultDriver(Driver):
     def observe(self, tree: Octree) -> Observation:
         coded, spectrum = coded_spectrum(tree)
+        edges = block_edges(tree)[1]
         tree.trim()
-        return Observation(coded, self.network.estimate(spectrum[None].to(self.device))[0].cpu())
+        return Observation(coded, self.network.estimate(spectrum[None].to(self.device))[0].cpu(), edges)
 
     def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
-        tree, config = shot.trees[time], self.config
+        tree, config, own = shot.trees[time], self.config, seen[time]
         if qp is None:
-            if not gates.looks_coded(tree):
+            window, witness = [other.quality for other in seen.values()], seen.get(time - 1, own).witness
+            qp, own.witness = blind_qp(time, own.edges, own.quality, window, witness) if config.qe else (37, None)
+            if not gates.looks_coded(tree, own.edges):
                 return None
-            qp = pooled_qp(seen[time].quality, [other.quality for other in seen.values()]) if config.qe else 37
-        if not (weight := gates.strength(tree, qp)):
+        if not (weight := gates.strength(tree, qp, own.edges)):
             return None
         pooled = config.pooled if qp >= _LEAST_POOLING_QP else ()
         aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
-        inputs = network_inputs(tree, aligned, seen[time].coded)
-        seen[time].coded.clear()
+        inputs = network_inputs(tree, aligned, own.coded)
+        own.coded.clear()
         cells, label = tree.levels[LEVELS - 1].centre >> FRACTION + LEVELS - 1, float(min(qp, _HIGHEST_QP))
 
         def run(part: Inputs) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from bqe_codec.geometry.raht import BIN_OF_QP_0, BINS, SPECTRUM_LEVELS
 
 QPS = 64  # 0 stands for uncoded
-_VERY_LOW = 13
 _WIDTH = 40
 
 
@@ -35,21 +34,3 @@ class SpectrumEstimator(nn.Module):
             if index == 2:
                 x = x + self.overall(x.relu().mean(2))[:, :, None]
         return torch.log_softmax(self.exit(x.relu())[:, 0, self.first : self.last], 1)
-
-
-def pooled_qp(own: Tensor, window: list[Tensor]) -> float:
-    """One frame's QP from its own log-probabilities and its window's, which count only if it could agree with them.
-
-    A low quantile errs towards doing less. Smooth content coded finely can look like detail coded coarsely, and
-    that mistake is ruinous, so a fair chance of a very low QP settles it, unless some frame rules that out.
-    """
-
-    def quantile(p: Tensor) -> int:
-        return int((p.cumsum(0) < 0.35).sum())
-
-    low = torch.stack(window).exp()[:, :_VERY_LOW]
-    if low.sum().item() > 0.15 * len(window) and low.sum(1).min() > 0.02:
-        return int(low.sum(0).argmax())
-    together = quantile((torch.stack(window).exp() + 1e-3).log().sum(0).div(len(window) ** 0.5).softmax(0))
-    plausible = own.exp()[max(together - 6, 0) : together + 7].sum() > 0.1
-    return together if plausible else quantile(own.exp())

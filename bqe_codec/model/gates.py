@@ -3,7 +3,6 @@
 import numpy as np
 from torch import Tensor
 
-from bqe_codec.geometry.anchor import block_edges
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.shot import Drift, Screen
 from bqe_codec.geometry.ycbcr import from_whole_ycbcr, sampled
@@ -16,19 +15,19 @@ _VOXELS = (500, 2000)
 _LEAST_EDGES = 0.12
 
 
-def _has_edges(tree: Octree) -> bool:
-    return bool(block_edges(tree)[1] > _LEAST_EDGES + 10 / len(tree) ** 0.5)
+def _has_edges(tree: Octree, edges: float) -> bool:
+    return bool(edges > _LEAST_EDGES + 10 / len(tree) ** 0.5)
 
 
-def strength(tree: Octree, qp: float) -> float:
-    ramp = _QP if qp >= _QP_WITHOUT_EDGES[1] or _has_edges(tree) else _QP_WITHOUT_EDGES
+def strength(tree: Octree, qp: float, edges: float) -> float:
+    ramp = _QP if qp >= _QP_WITHOUT_EDGES[1] or _has_edges(tree, edges) else _QP_WITHOUT_EDGES
     gates = ((qp, ramp), (len(tree) / len(tree.levels[1]), _VOXELS_PER_PARENT), (len(tree), _VOXELS))
     return min(float(np.interp(value, ends, (0, 1))) for value, ends in gates)
 
 
-def looks_coded(tree: Octree) -> bool:
+def looks_coded(tree: Octree, edges: float) -> bool:
     """Whether a codec has left its mark, which the quality estimator alone cannot always tell of smooth content."""
-    return from_whole_ycbcr(tree.levels[0].colour) or _has_edges(tree)
+    return from_whole_ycbcr(tree.levels[0].colour) or _has_edges(tree, edges)
 
 
 def reference_screen(tree: Octree, qp: float) -> Screen:

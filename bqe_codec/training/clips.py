@@ -19,7 +19,7 @@ from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames, naming
 from bqe_codec.runtime.environment import FilterSettings
 from bqe_codec.training.animate import Frame, animate
-from bqe_codec.training.history import compressed
+from bqe_codec.training.history import compressed, faint
 from bqe_codec.training.recipe import Data
 from bqe_codec.training.surfaces import load_mesh, random_piece
 
@@ -85,6 +85,8 @@ def _mesh_frames(data: Data, qp: int, harsh: bool, rng: Generator) -> list[Frame
     frames = list(animate(piece, data.frames, data.photos, rng, blotches if blotchy else None, harsh))
     corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) - rng.integers(128, size=3)
     frames = [(positions - corner, rgb) for positions, rgb in frames]
+    if data.faint and rng.random() < data.faint:
+        frames = faint(frames, rng)
     return compressed(frames, rng) if rng.random() < data.compressed else frames
 
 

@@ -1,4 +1,4 @@
-"""Sources that have been compressed before they reach G-PCC, as much published and archived material has."""
+"""What sources have been through before they reach G-PCC: earlier compression, or a loss of contrast."""
 
 import io
 
@@ -9,6 +9,7 @@ from PIL import Image
 
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.training.animate import Frame
+from bqe_codec.training.textures import log_uniform
 
 _BLOCK, _BLOCKS_ACROSS = 8, 32
 
@@ -35,3 +36,10 @@ def compressed(frames: list[Frame], rng: Generator) -> list[Frame]:
         order = Octree(voxels, torch.zeros_like(voxels, dtype=torch.int16), anchor).voxel_of.argsort().numpy()
         out.append((positions[order], _through_jpeg(rgb[order], quality, subsampling)))
     return out
+
+
+def faint(frames: list[Frame], rng: Generator) -> list[Frame]:
+    """Plain cloth and skin. Coded finely, they look much like detail that was coded coarsely."""
+    kept, mean = log_uniform(rng, 0.06, 0.6), frames[0][1].mean(axis=0)
+    base = rng.uniform(20, 235) + (mean - mean.mean()) * rng.random()
+    return [(positions, np.rint(base + kept * (rgb - mean)).clip(0, 255).astype(np.uint8)) for positions, rgb in frames]

@@ -44,6 +44,8 @@ class Data(Settings):
     clips: int = Field(ge=2)
     harsh: int = Field(default=0, ge=0)  # the last so many clips from meshes get strong fine detail and low QPs
     compressed: float = Field(default=0, ge=0, le=1)  # the share of mesh clips whose source has been through JPEG
+    faint: float = Field(default=0, ge=0, le=1)  # the share of mesh clips with a fraction of their contrast
+    estimator_only: bool = False
     frames: PositiveInt = 9  # in a clip
     points: int = Field(50_000, ge=2000)  # in a frame made from a mesh
     targets: PositiveInt = 2  # frames of a clip that are learned from

@@ -59,7 +59,7 @@ def clip_folder(data: Data, seed: int, codecs: dict[str, Codec], cache: Path) ->
     ]
     facts = (
         seed,
-        data.model_dump_json(exclude={"clips", "harsh", "targets"}),
+        data.model_dump_json(exclude={"clips", "harsh", "targets", "estimator_only"}),
         data.clips - data.harsh if data.harsh else None,
         [(file.stat().st_size, file.stat().st_mtime_ns) for file in files],
         {name: codec.sha256 for name, codec in codecs.items()},
@@ -116,14 +116,18 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
         lessons = (PaperLessons if config.family == "paper" else DefaultLessons)(recipe, config, device)
         groups = [_samples(recipe, i, lessons, cache or folder / "cache", team) for i in range(len(recipe.data))]
         _claim(folder, recipe, config, groups, team)
-        paths, held = [], []
+        paths, held, spared = [], [], set()
         for data, group in zip(recipe.data, groups, strict=True):
             paths += group
             held += group[::-_HELD_OUT] if data.meshes else group[-1:]
+            spared.update(group if data.estimator_only else ())
         learned = sorted(set(paths) - set(held))
-        taught, checked = ([p for p in part if lessons.teaches(int(load_file(p)["qp"]))] for part in (learned, held))
+        taught, checked = (
+            [path for path in part if path not in spared and lessons.teaches(int(load_file(path)["qp"]))]
+            for part in (learned, held)
+        )
         if not taught:
-            raise BqeError("no clip is coded coarsely enough to learn from: add a codec, or higher QPs")
+            raise BqeError("no clip is left to learn from: add a codec, higher QPs, or a group without estimator_only")
         network.to(device).train()
         dtype = working_dtype(device)
         for name, buffer in network.enhancement.named_buffers():

@@ -1,0 +1,56 @@
+"""From the estimator's distributions to one QP for a frame.
+
+Smooth content coded finely can look like detail coded coarsely. Too low a QP only gives up some gain, while too high a
+one is ruinous, so every doubt is settled downwards.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_VERY_LOW = 13
+_CLEAR_EDGES = 0.45  # from here on, the estimator has found the codec's own blocks
+_COARSE_QP, _COARSE_EDGES = 36, 0.2  # coding this coarse leaves at least such edges
+_WITNESS_FRAMES = 64
+_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The recent frame with the strongest block edges. That is often an intra frame, whose QP is easiest to read."""
+
+    time: int
+    edges: float
+    qp: int
+
+
+def _quantile(p: Tensor, share: float = 0.35) -> int:
+    return int((p.cumsum(0) < share).sum())
+
+
+def pooled_qp(own: Tensor, window: list[Tensor]) -> int:
+    """One frame's QP from its own log-probabilities and its window's, which count only if it could agree with them.
+
+    A fair chance of a very low QP settles it, unless some frame rules that out.
+    """
+    low = torch.stack(window).exp()[:, :_VERY_LOW]
+    if low.sum().item() > 0.15 * len(window) and low.sum(1).min() > 0.02:
+        return int(low.sum(0).argmax())
+    together = _quantile((torch.stack(window).exp() + 1e-3).log().sum(0).div(len(window) ** 0.5).softmax(0))
+    plausible = own.exp()[max(together - 6, 0) : together + 7].sum() > 0.1
+    return together if plausible else _quantile(own.exp())
+
+
+def blind_qp(
+    time: int, edges: float, own: Tensor, window: list[Tensor], witness: Witness | None
+) -> tuple[int, Witness]:
+    """The frame's QP, 0 to leave it alone, and the witness for the next frame."""
+    qp = pooled_qp(own, window)
+    if edges < _CLEAR_EDGES and (lowest := _quantile(torch.stack(window).exp().mean(0), 0.1)) < qp - 2 * _MARGIN:
+        qp = lowest
+    if witness is None or edges >= witness.edges or time - witness.time >= _WITNESS_FRAMES:
+        witness = Witness(time, edges, qp)
+    if edges < _CLEAR_EDGES and qp > witness.qp + _MARGIN:
+        qp = witness.qp
+    return 0 if qp >= _COARSE_QP and edges < _COARSE_EDGES else qp, witness
