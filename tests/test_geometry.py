@@ -83,7 +83,8 @@ def test_the_rounding_to_rgb_is_undone_only_after_a_decoder():
     np.testing.assert_array_equal(as_decoded(to_ycbcr(rgb)), whole * ONE)
     np.testing.assert_array_equal(as_decoded(to_ycbcr(uncoded)), to_ycbcr(uncoded))
     change, same = rng.uniform(-1, 1, (500, 3)), torch.arange(500).int()
-    exact = (whole + change - (0, 128, 128)) @ YCBCR_TO_RGB.T
+    kept = (rgb @ RGB.matrix.T + RGB.offset - whole) * (0, 0.5, 0.5)
+    exact = (whole + kept + change - (0, 128, 128)) @ YCBCR_TO_RGB.T
     result = corrected(rgb, RGB, torch.tensor(change).float(), same)
     np.testing.assert_allclose(result, exact, atol=1)
     jointly, singly = (np.square((rounded - exact) @ RGB.matrix.T).sum(1) for rounded in (result, np.rint(exact)))

@@ -13,6 +13,8 @@ from bqe_codec.geometry.octree import ONE
 RGB = ColourSpace.rgb()
 _SAMPLES = 20_000
 _LEAST_COLOURS = 20
+# The source was whole RGB too, so where chroma is flat the decoder's rounding often hit it. Undoing all of it can lose.
+_CHROMA_UNROUNDING = 0.5
 
 
 @Kernel
@@ -28,8 +30,8 @@ def _add(span: Span, values: Array, changes: Array, matrix: Array, peak: float) 
     correction, voxel_of, unrounding = changes
     for i in range(*span):
         y = correction[voxel_of[i], 0] + unrounding[i, 0] / ONE
-        cb = correction[voxel_of[i], 1] + unrounding[i, 1] / ONE
-        cr = correction[voxel_of[i], 2] + unrounding[i, 2] / ONE
+        cb = correction[voxel_of[i], 1] + unrounding[i, 1] * _CHROMA_UNROUNDING / ONE
+        cr = correction[voxel_of[i], 2] + unrounding[i, 2] * _CHROMA_UNROUNDING / ONE
         for k in range(3):
             value = values[i, k] + y * matrix[k, 0] + cb * matrix[k, 1] + cr * matrix[k, 2]
             values[i, k] = min(max(value, 0), max(peak, values[i, k]))
