@@ -121,7 +121,7 @@ def test_the_anchor_and_the_step_are_read_from_decoded_colours(clip, shift):
     voxels = torch.from_numpy(decoded[0].positions).int() + torch.tensor(shift).int()
     tree = Anchoring().tree(voxels, to_ycbcr(decoded[0].colours))
     assert not (np.subtract(tree.origin, shift) % 4).any()
-    luma = coded_spectrum(tree)[1][:2, :2].sum((0, 1))[BIN_OF_QP_0:]
+    luma = coded_spectrum(tree)[:2, :2].sum((0, 1))[BIN_OF_QP_0:]
     assert int(luma[25:].argmax()) + 25 == qp
 
 

@@ -196,9 +196,8 @@ class Octree:
         return values
 
     def trim(self) -> None:
-        """Free the two largest neighbour tables, which are quick to rebuild."""
-        for level in (0, 1):
-            self._neighbours.pop(level, None)
+        """Free the neighbour tables, which are quick to rebuild."""
+        self._neighbours.clear()
 
     def retire(self) -> None:
         """Free what the voxels' level holds beyond what it takes to recolour from this tree."""

@@ -19,23 +19,20 @@ _HIGHEST_QP = 56  # the network has seen none coarser
 
 @dataclass
 class Observation:
-    coded: list[raht.Coded]
     quality: Tensor  # log-probability of each QP
     edges: float
     witness: Witness | None = None
 
 
-def coded_spectrum(tree: Octree) -> tuple[list[raht.Coded], Tensor]:
-    coded = [raht.residuals(tree, level) for level in range(raht.SPECTRUM_LEVELS)]
-    return coded, raht.spectrum(tree, [energy for _, energy in coded])
+def coded_spectrum(tree: Octree) -> Tensor:
+    return raht.spectrum(tree, [raht.residuals(tree, level)[1] for level in range(raht.SPECTRUM_LEVELS)])
 
 
 class DefaultDriver(Driver):
     def observe(self, tree: Octree) -> Observation:
-        coded, spectrum = coded_spectrum(tree)
-        edges = block_edges(tree)[1]
+        spectrum, edges = coded_spectrum(tree), block_edges(tree)[1]
         tree.trim()
-        return Observation(coded, self.network.estimate(spectrum[None].to(self.device))[0].cpu(), edges)
+        return Observation(self.network.estimate(spectrum[None].to(self.device))[0].cpu(), edges)
 
     def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
         tree, config, own = shot.trees[time], self.config, seen[time]
@@ -48,8 +45,7 @@ class DefaultDriver(Driver):
             return None
         pooled = config.pooled if qp >= _LEAST_POOLING_QP else ()
         aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
-        inputs = network_inputs(tree, aligned, own.coded)
-        own.coded.clear()
+        inputs = network_inputs(tree, aligned)
         cells, label = tree.levels[LEVELS - 1].centre >> FRACTION + LEVELS - 1, float(min(qp, _HIGHEST_QP))
 
         def run(part: Inputs) -> Tensor:

@@ -17,10 +17,11 @@ from bqe_codec.geometry.ycbcr import corrected
 from bqe_codec.model import script
 from bqe_codec.model.store import load_model
 from bqe_codec.runtime.device import choose_device, choose_threads, use_threads
+from bqe_codec.runtime.environment import release_memory
 from bqe_codec.runtime.window import Entry, Ready, Window
 
 _FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
-_POINTS_AHEAD, _LEAST_REACH = 12_000_000, 2  # the window of very large frames narrows, to bound memory
+_POINTS_AHEAD, _LEAST_REACH = 12_000_000, 1  # the window of very large frames narrows, to bound memory
 _LARGEST_OVERLAPPED = 3_000_000  # points; larger frames go through one at a time, to save memory
 
 
@@ -115,6 +116,7 @@ class Enhancer:
     def _prepare(self, advance: Callable[[], Iterator[Ready]]) -> list[Future[np.ndarray]]:
         results = []
         use_threads(self._geometry_threads)
+        release_memory()
         with script.running():
             for ready in advance():
                 if self._running:

@@ -77,6 +77,12 @@ def tune_memory() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
+def release_memory() -> None:
+    """Hand the holes in the heap back to the system, or a long sequence would need more than a short one."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def plugin_path() -> Path:
     spec = importlib.util.find_spec("bqe_codec._plugin")
     if spec is None or spec.origin is None:

@@ -89,7 +89,7 @@ class DefaultLessons(Lessons):
         return f"default-r{self._stored.radius}-{'moved' if self._stored.motion else 'unmoved'}"
 
     def of_clip(self, shot: Shot) -> Sample:
-        return {"spectra": torch.stack([coded_spectrum(tree)[1] for tree in shot.trees.values()])}
+        return {"spectra": torch.stack([coded_spectrum(tree) for tree in shot.trees.values()])}
 
     def of_target(self, shot: Shot, time: int) -> Sample:
         tree = shot.trees[time]
