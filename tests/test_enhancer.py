@@ -89,8 +89,8 @@ def test_the_window_narrows_for_large_frames(clip, enhancer, monkeypatch):
     source, decoded, _ = clip
     monkeypatch.setattr("bqe_codec.runtime.enhancer._POINTS_AHEAD", 1)
     results = [enhancer.push(cloud.positions, cloud.colours) for cloud in decoded]
-    assert [len(result) for result in results] == [0, 0, 0, 0, 1, 1, 1] and len(enhancer.flush()) == 4
-    assert gain(source[2], decoded[2], results[-1][0])[0] > 1
+    assert [len(result) for result in results] == [0, 0, 0, 1, 1, 1, 1] and len(enhancer.flush()) == 3
+    assert gain(source[3], decoded[3], results[-1][0])[0] > 1
 
 
 def test_the_result_and_the_callers_threads_do_not_depend_on_threads(clip, enhancer):

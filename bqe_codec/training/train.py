@@ -116,7 +116,7 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
         lessons = (PaperLessons if config.family == "paper" else DefaultLessons)(recipe, config, device)
         groups = [_samples(recipe, i, lessons, cache or folder / "cache", team) for i in range(len(recipe.data))]
         _claim(folder, recipe, config, groups, team)
-        paths, held, spared = [], [], set()
+        paths, held, spared = [], [], set[Path]()
         for data, group in zip(recipe.data, groups, strict=True):
             paths += group
             held += group[::-_HELD_OUT] if data.meshes else group[-1:]
