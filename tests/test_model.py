@@ -14,7 +14,7 @@ from bqe_codec.frames.ply import Cloud
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import default, gather, layers, script, store
-from bqe_codec.model.blind_qp import Witness, blind_qp, pooled_qp
+from bqe_codec.model.blind_qp import Evidence, Witness, blind_qp, pooled_qp
 from bqe_codec.model.complexity import complexity
 from bqe_codec.model.config import Config, model_path
 from bqe_codec.model.skeleton import level_label
@@ -134,16 +134,25 @@ def test_doubt_between_fine_and_coarse_coding_counts_as_fine():
     assert pooled_qp(sure.log(), [sure.log()] * 3) == 46
 
 
+def blind(*frames, time=0, witness=None):
+    """The first of some frames, each given as its estimate and its block edges."""
+    window = {time + i: Evidence((torch.eye(64)[qp] + 1e-6).log(), edges) for i, (qp, edges) in enumerate(frames)}
+    return blind_qp(time, window, witness)
+
+
 def test_a_coarse_estimate_needs_block_edges_or_a_witness():
-    fine, coarse = (torch.eye(64)[[20, 46]] + 1e-6).log()
-    assert blind_qp(0, 0.9, coarse, [fine, coarse], None)[0] == 46
-    assert blind_qp(0, 0.3, coarse, [fine, coarse], None)[0] == 20
-    assert blind_qp(0, 0.3, coarse, [coarse], None)[0] == 46
-    assert blind_qp(0, 0.1, coarse, [coarse], None)[0] == 0
-    qp, intra = blind_qp(0, 0.5, fine, [fine], None)
-    assert blind_qp(30, 0.3, coarse, [coarse], intra) == (qp, intra) == (20, Witness(0, 0.5, 20))
-    assert blind_qp(32, 0.9, coarse, [coarse], intra) == (46, Witness(32, 0.9, 46))
-    assert blind_qp(99, 0.3, coarse, [coarse], intra)[0] == 46
+    assert blind((46, 0.9), (20, 0.9))[0] == blind((46, 0.3))[0] == 46
+    assert blind((46, 0.3), (20, 0.3))[0] == 20
+    assert blind((46, 0.1))[0] == 0
+    qp, intra = blind((20, 0.5))
+    assert blind((46, 0.4), time=30, witness=intra) == (qp, intra) == (20, Witness(0, 0.5, 20))
+    assert blind((46, 0.9), time=32, witness=intra) == (46, Witness(32, 0.9, 46))
+    assert blind((46, 0.3), time=99, witness=intra)[0] == 46
+
+
+def test_smeared_frames_take_the_intra_frames_qp():
+    qp, intra = blind((40, 1.5), (44, 0.6), (44, 0.2))
+    assert qp == blind((50, 0.6), time=1, witness=intra)[0] == blind((50, 0.1), time=2, witness=intra)[0] == 40
 
 
 def test_soft_labels_follow_equation_7():

@@ -5,6 +5,7 @@ one is ruinous, so every doubt is settled downwards.
 """
 
 from dataclasses import dataclass
+from statistics import median
 
 import torch
 from torch import Tensor
@@ -12,8 +13,15 @@ from torch import Tensor
 _VERY_LOW = 13
 _CLEAR_EDGES = 0.45  # from here on, the estimator has found the codec's own blocks
 _COARSE_QP, _COARSE_EDGES = 36, 0.2  # coding this coarse leaves at least such edges
+_SMEARED = 0.6
 _WITNESS_FRAMES = 64
 _MARGIN = 4
+
+
+@dataclass(frozen=True)
+class Evidence:
+    quality: Tensor  # log-probability of each QP
+    edges: float  # of `block_edges`
 
 
 @dataclass(frozen=True)
@@ -42,15 +50,17 @@ def pooled_qp(own: Tensor, window: list[Tensor]) -> int:
     return together if plausible else _quantile(own.exp())
 
 
-def blind_qp(
-    time: int, edges: float, own: Tensor, window: list[Tensor], witness: Witness | None
-) -> tuple[int, Witness]:
-    """The frame's QP, 0 to leave it alone, and the witness for the next frame."""
-    qp = pooled_qp(own, window)
-    if edges < _CLEAR_EDGES and (lowest := _quantile(torch.stack(window).exp().mean(0), 0.1)) < qp - 2 * _MARGIN:
+def blind_qp(time: int, evidence: dict[int, Evidence], witness: Witness | None) -> tuple[int, Witness]:
+    """A frame's QP from its window's evidence, or 0 to leave it alone; and the witness for the next frame."""
+    own, window = evidence[time], [other.quality for other in evidence.values()]
+    qp, unclear = pooled_qp(own.quality, window), own.edges < _CLEAR_EDGES
+    if unclear and (lowest := _quantile(torch.stack(window).exp().mean(0), 0.1)) < qp - 2 * _MARGIN:
         qp = lowest
-    if witness is None or edges >= witness.edges or time - witness.time >= _WITNESS_FRAMES:
-        witness = Witness(time, edges, qp)
-    if edges < _CLEAR_EDGES and qp > witness.qp + _MARGIN:
-        qp = witness.qp
-    return 0 if qp >= _COARSE_QP and edges < _COARSE_EDGES else qp, witness
+    if witness is None or own.edges >= witness.edges or time - witness.time >= _WITNESS_FRAMES:
+        witness = Witness(time, own.edges, qp if unclear else _quantile(own.quality.exp()))
+    vouched = witness.edges >= _CLEAR_EDGES
+    # Motion compensation smears the blocks, and such frames read as coarser than they are.
+    smeared = vouched and median(other.edges for other in evidence.values()) < _SMEARED * witness.edges
+    if smeared or (unclear and qp > witness.qp + _MARGIN):
+        qp = min(qp, witness.qp)
+    return 0 if qp >= _COARSE_QP and own.edges < _COARSE_EDGES and not vouched else qp, witness

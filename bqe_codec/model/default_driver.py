@@ -9,7 +9,7 @@ from bqe_codec.geometry.anchor import block_edges
 from bqe_codec.geometry.octree import FRACTION, Octree
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import gates, tiles
-from bqe_codec.model.blind_qp import Witness, blind_qp
+from bqe_codec.model.blind_qp import Evidence, Witness, blind_qp
 from bqe_codec.model.features import LEVELS, network_inputs
 from bqe_codec.model.skeleton import Correction, Driver, Inputs, moved_to
 
@@ -19,8 +19,7 @@ _HIGHEST_QP = 56  # the network has seen none coarser
 
 @dataclass
 class Observation:
-    quality: Tensor  # log-probability of each QP
-    edges: float
+    evidence: Evidence
     witness: Witness | None = None
 
 
@@ -32,16 +31,16 @@ class DefaultDriver(Driver):
     def observe(self, tree: Octree) -> Observation:
         spectrum, edges = coded_spectrum(tree), block_edges(tree)[1]
         tree.trim()
-        return Observation(self.network.estimate(spectrum[None].to(self.device))[0].cpu(), edges)
+        return Observation(Evidence(self.network.estimate(spectrum[None].to(self.device))[0].cpu(), edges))
 
     def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
         tree, config, own = shot.trees[time], self.config, seen[time]
         if qp is None:
-            window, witness = [other.quality for other in seen.values()], seen.get(time - 1, own).witness
-            qp, own.witness = blind_qp(time, own.edges, own.quality, window, witness) if config.qe else (37, None)
-            if not gates.looks_coded(tree, own.edges):
+            window, witness = {at: other.evidence for at, other in seen.items()}, seen.get(time - 1, own).witness
+            qp, own.witness = blind_qp(time, window, witness) if config.qe else (37, None)
+            if not gates.looks_coded(tree, own.evidence.edges):
                 return None
-        if not (weight := gates.strength(tree, qp, own.edges)):
+        if not (weight := gates.strength(tree, qp, own.evidence.edges)):
             return None
         pooled = config.pooled if qp >= _LEAST_POOLING_QP else ()
         aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
