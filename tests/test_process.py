@@ -81,3 +81,10 @@ def test_a_stopped_command_leaves_no_frame_and_no_orphan(tmp_path, number):
         os.kill(process.pid, number)
     assert process.returncode and soon(lambda: not running(int(pid.read_text())))
     assert soon(lambda: not list(tmp_path.glob("out/*")))
+
+
+def test_numpy_has_no_threads_for_a_fork_to_strand():
+    product = "import numpy, os; (x := numpy.ones((500, 500))) @ x; print(len(os.listdir('/proc/self/task')))"
+    script = f"from bqe_codec import cli; cli.main = lambda _: exec({product!r}); cli.run()"
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
