@@ -8,7 +8,7 @@ from numba import cuda, types
 
 from bqe_codec import Enhancer
 from bqe_codec.demo.run import demo_clip
-from bqe_codec.geometry.kernel import Kernel
+from bqe_codec.geometry.kernel import Kernel, ScratchKernel
 
 HOPPER = (9, 0)
 
@@ -19,9 +19,9 @@ def main() -> None:
     for cloud in demo_clip()[1]:  # shows each kernel its argument types
         enhancer.push(cloud.positions, cloud.colours)
     enhancer.flush()
-    for kernel in [item for item in gc.get_objects() if type(item) is Kernel]:
+    for kernel in [item for item in gc.get_objects() if type(item) in (Kernel, ScratchKernel)]:
         for _, *arguments in kernel.on_cpu.signatures:
-            signature = types.void(types.int64, types.Tuple(arguments))
+            signature = types.void(types.int64, types.Tuple(arguments[isinstance(kernel, ScratchKernel) :]))
             # Numba asks the device for nothing but its compute capability here.
             with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: mock.Mock(compute_capability=HOPPER)):
                 ptx, _ = cuda.compile_ptx(kernel.on_cuda.py_func, signature, cc=HOPPER)

@@ -17,10 +17,11 @@ import torch
 
 Array = Any  # a NumPy or CUDA array, as a kernel sees a tensor
 wide: Any = np.int64  # what every intermediate value is
-Span = tuple[int, int, int]
+Span = tuple[int, ...]  # the arguments of `range`
 
 _LEAST_ITEMS_PER_THREAD = 1024
 _CUDA_BLOCK = 128
+_SCRATCH = 224
 # Kernels allocate nothing, so they need no reference counts on their arrays.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
@@ -28,6 +29,18 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that kernels call."""
     return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+@inline
+def natural(value: int) -> int:
+    """An index that the compiler knows is not negative, so that it need not count from the end."""
+    return wide(np.uint32(value))
+
+
+@inline
+def below(value: int, limit: int) -> int:
+    """All ones if `value` is below `limit`, or else 0. A comparison would become a branch, too random to predict."""
+    return wide(value) - limit >> 63
 
 
 @functools.cache
@@ -60,11 +73,14 @@ class Kernel:
             return
         arrays = _convert(args, torch.Tensor.numpy)
         threads = max(1, min(torch.get_num_threads(), count // _LEAST_ITEMS_PER_THREAD))
-        first, *rest = [(count * i // threads, count * (i + 1) // threads, 1) for i in range(threads)]
-        others = [_workers().submit(self.on_cpu, span, *arrays) for span in rest]
-        self.on_cpu(first, *arrays)
+        first, *rest = [(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
+        others = [_workers().submit(self._run, span, arrays) for span in rest]
+        self._run(first, arrays)
         for other in others:
             other.result()
+
+    def _run(self, span: Span, arrays: tuple[Any, ...]) -> None:
+        self.on_cpu(span, *arrays)
 
     @functools.cached_property
     def on_cuda(self) -> Any:
@@ -73,6 +89,23 @@ class Kernel:
 
         def launch(count: int, args: tuple[Any, ...]) -> None:
             body((cuda.grid(1), count, cuda.gridsize(1)), *args)
+
+        return cuda.jit(launch)
+
+
+class ScratchKernel(Kernel):
+    """A kernel `f(span, scratch, ...)`: each thread has `_SCRATCH` int32 values of its own, in its fastest memory."""
+
+    def _run(self, span: Span, arrays: tuple[Any, ...]) -> None:
+        self.on_cpu(span, np.empty(_SCRATCH, np.int32), *arrays)
+
+    @functools.cached_property
+    def on_cuda(self) -> Any:
+        cuda = _cuda()
+        body = cuda.jit(device=True)(self._function)
+
+        def launch(count: int, args: tuple[Any, ...]) -> None:
+            body((cuda.grid(1), count, cuda.gridsize(1)), cuda.local.array(_SCRATCH, np.int32), *args)
 
         return cuda.jit(launch)
 

@@ -1,17 +1,27 @@
 """Looking into another frame's octree from a moved block.
 
-A block is a node two levels above the cells in question, 4 cells wide. Moved, it touches at most 2 x 2 x 2 of the
-other tree's blocks, which are found once; each cell's 8 surrounding cells are then two table look-ups each.
+A block is a node two levels above the cells in question, 4 cells wide. Moved, its cells' surroundings lie within
+6 x 6 x 6 cells of the other tree. Those are copied once into a dense window, where each look-up is one read.
 """
+
+from itertools import product
 
 import numpy as np
 
-from bqe_codec.geometry.kernel import Array, inline, wide
-from bqe_codec.geometry.octree import FRACTION, ONE, Octree, find
+from bqe_codec.geometry.kernel import Array, inline, natural, wide
+from bqe_codec.geometry.octree import FRACTION, OCTANTS, ONE, Octree, find_cube
 from bqe_codec.geometry.solve import Vector
 
 BLOCK = 2  # levels between a cell and its block
 FULL_WEIGHT = ONE**3
+
+# A kernel's scratch holds the 8 blocks that a moved block touches, then the window.
+_WINDOW, _X, _Y = 8, 36, 6
+_PARENTS = np.array(list(product(range(3), repeat=3)))  # of the window's cells
+_PLACE = (_WINDOW + 2 * _PARENTS @ (_X, _Y, 1)).astype(np.uint8)
+# For each octant of the first block at which the window may start: each parent's block, and its octant in that.
+_VIA_BLOCK = ((OCTANTS[:, None] + _PARENTS >> 1) @ (4, 2, 1)).astype(np.uint8)
+_VIA_OCTANT = ((OCTANTS[:, None] + _PARENTS & 1) @ (4, 2, 1)).astype(np.uint8)
 
 
 def blocks_of(tree: Octree, level: int) -> tuple[Array, ...]:
@@ -20,46 +30,47 @@ def blocks_of(tree: Octree, level: int) -> tuple[Array, ...]:
 
 
 def tables_of(tree: Octree, level: int) -> tuple[Array, ...]:
-    """What `corner` needs of the other tree. Flat arrays keep multiplications out of its chain of look-ups."""
-    return tuple(tree.levels[above].children.flatten() for above in (level + 2, level + 1))
+    """What `enter` needs of the other tree. Flat arrays keep multiplications out of its chain of look-ups."""
+    return tree.index, *(tree.levels[above].children.flatten() for above in (level + 2, level + 1))
 
 
 @inline
 def cell_range(blocks: Array, b: int) -> tuple[int, int]:
     _, first_child, first_cell = blocks
-    return wide(first_cell[first_child[b]]), wide(first_cell[first_child[b + 1]])
+    return natural(first_cell[first_child[b]]), natural(first_cell[first_child[b + 1]])
 
 
 @inline
-def enter(blocks: Array, b: int, move: Vector, index: Array, level: int, near: Array) -> tuple[Vector, Vector]:
-    """Fill `near`'s row `b` with the 8 blocks that block `b` touches.
-
-    Returns what takes a cell's coordinates into that window of 8 cells a side, and the move's fraction of a cell.
-    """
+def enter(blocks: Array, b: int, move: Vector, tables: Array, level: int, scratch: Array) -> tuple[int, Vector]:
+    """Fill the window for block `b`. Returns where the block's first cell lands, and the move's fraction of a cell."""
+    index, of_blocks, of_parents = tables
     centre, whole = blocks[0], FRACTION + level
     mx, my, mz = move[0] >> whole, move[1] >> whole, move[2] >> whole
     x = (centre[b, 0] >> whole + BLOCK) + (mx >> BLOCK)
     y = (centre[b, 1] >> whole + BLOCK) + (my >> BLOCK)
     z = (centre[b, 2] >> whole + BLOCK) + (mz >> BLOCK)
-    for k in range(8):
-        near[8 * b + k] = find(index, level + BLOCK, x + (k >> 2), y + (k >> 1 & 1), z + (k & 1))
+    find_cube(index, level + BLOCK, x, y, z, scratch)
+    start = (mx & 2) << 1 | my & 2 | (mz & 2) >> 1
+    for p in range(len(_PLACE)):
+        parent = of_blocks[8 * natural(scratch[_VIA_BLOCK[start, p]]) + wide(_VIA_OCTANT[start, p])]
+        row, at = 8 * natural(parent), wide(_PLACE[p])
+        for k in range(4):
+            to = at + _X * (k >> 1) + _Y * (k & 1)
+            scratch[to], scratch[to + 1] = of_parents[row + 2 * k], of_parents[row + 2 * k + 1]
     part = (move[0] >> level & ONE - 1, move[1] >> level & ONE - 1, move[2] >> level & ONE - 1)
-    return (mx - 4 * x, my - 4 * y, mz - 4 * z), part
+    return _WINDOW + _X * (mx & 1) + _Y * (my & 1) + (mz & 1), part
 
 
 @inline
-def window_cell(centre: Array, i: int, level: int, offset: Vector) -> Vector:
+def window_cell(centre: Array, i: int, level: int, first: int) -> int:
     whole = FRACTION + level
-    return (centre[i, 0] >> whole) + offset[0], (centre[i, 1] >> whole) + offset[1], (centre[i, 2] >> whole) + offset[2]
+    return first + _X * (centre[i, 0] >> whole & 3) + _Y * (centre[i, 1] >> whole & 3) + (centre[i, 2] >> whole & 3)
 
 
 @inline
-def corner(tables: Array, near: Array, b: int, cell: Vector, k: int) -> int:
+def corner(scratch: Array, cell: int, k: int) -> int:
     """The other tree's node at corner `k` of the window's `cell`."""
-    x, y, z = cell[0] + (k >> 2), cell[1] + (k >> 1 & 1), cell[2] + (k & 1)
-    node = near[np.uint64(8 * b + (x & 4 | (y & 4) >> 1 | z >> 2))]
-    node = tables[0][np.uint64(8 * node + ((x & 2) << 1 | y & 2 | (z & 2) >> 1))]
-    return tables[1][np.uint64(8 * node + ((x & 1) << 2 | (y & 1) << 1 | z & 1))]
+    return natural(scratch[natural(cell) + _X * (k >> 2) + _Y * (k >> 1 & 1) + (k & 1)])
 
 
 @inline

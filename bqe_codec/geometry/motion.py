@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span, inline, wide
+from bqe_codec.geometry.kernel import Array, Kernel, ScratchKernel, Span, below, inline, natural, wide
 from bqe_codec.geometry.lookup import BLOCK, blocks_of, cell_range, corner, enter, tables_of, trilinear, window_cell
-from bqe_codec.geometry.octree import FRACTION, ONE, TAPS, Octree, find
+from bqe_codec.geometry.octree import FRACTION, ONE, TAPS, Octree, find_cube
 from bqe_codec.geometry.solve import Symmetric, Vector, clamp, solve, times
 from bqe_codec.geometry.surface import LUMA_SIGMA, surface
 
@@ -42,24 +42,24 @@ def _add(a: Symmetric, v: Vector, row: Vector, residual: int) -> tuple[Symmetric
     return a, (v[0] + x * residual, v[1] + y * residual, v[2] + z * residual)
 
 
-@Kernel
-def _equations(span: Span, flow: Array, own: Array, other: Array, settings: Array, near: Array, out: Array) -> None:
+@ScratchKernel
+def _equations(span: Span, scratch: Array, flow: Array, own: Array, other: Array, settings: Array, out: Array) -> None:
     blocks, centre, colour, rows = own
-    index, tables, their_centre, their_colour, shift = other
+    tables, their_centre, their_colour, shift = other
     level, stride, use_colour, brighter = settings
     for b in range(*span):
         f = (wide(flow[b, 0]), wide(flow[b, 1]), wide(flow[b, 2]))
         move = (f[0] + shift[0], f[1] + shift[1], f[2] + shift[2])
-        offset, part = enter(blocks, b, move, index, level, near)
+        first, part = enter(blocks, b, move, tables, level, scratch)
         a, v, matched = (0, 0, 0, 0, 0, 0), (0, 0, 0), 0
         begin, end = cell_range(blocks, b)
         for i in range(begin, end, stride):
-            cell = window_cell(centre, i, level, offset)
+            cell = window_cell(centre, i, level, first)
             total = x = y = z = luma = 0
             for k in range(8):
-                node = corner(tables, near, b, cell, k)
-                present = node < len(their_centre)
-                j, w = np.uint64(node * present), present * ((trilinear(part, k) >> 8) + 1)
+                node = corner(scratch, cell, k)
+                present = below(node, len(their_centre))
+                j, w = node & present, (trilinear(part, k) >> 8) + 1 & present
                 total, luma = total + w, luma + w * their_colour[j, 0]
                 x, y, z = x + w * their_centre[j, 0], y + w * their_centre[j, 1], z + w * their_centre[j, 2]
             if total == 0:
@@ -109,8 +109,9 @@ def _update(span: Span, sums: Array, damping: int, reach: int, flow: Array) -> N
             flow[b, k] = clamp(mean[k] + change[k], MAX_MOTION)
 
 
-@Kernel
-def _follow(span: Span, flow: Array, centre: Array, index: Array, shift: Array, onward: Array, out: Array) -> None:
+@ScratchKernel
+def _follow(span: Span, scratch: Array, flow: Array, centre: Array, middle: Array, out: Array) -> None:
+    index, shift, onward = middle
     whole = FRACTION + BLOCK
     for b in range(*span):
         x = centre[b, 0] + flow[b, 0] + shift[0] - (1 << whole - 1)
@@ -118,11 +119,11 @@ def _follow(span: Span, flow: Array, centre: Array, index: Array, shift: Array, 
         z = centre[b, 2] + flow[b, 2] + shift[2] - (1 << whole - 1)
         part = (x >> BLOCK & ONE - 1, y >> BLOCK & ONE - 1, z >> BLOCK & ONE - 1)
         total, fx, fy, fz = 1, 0, 0, 0
+        find_cube(index, BLOCK, x >> whole, y >> whole, z >> whole, scratch)
         for k in range(8):
-            j = find(index, BLOCK, (x >> whole) + (k >> 2), (y >> whole) + (k >> 1 & 1), (z >> whole) + (k & 1))
-            if j < len(onward):
-                w = trilinear(part, k) + 256
-                total, fx, fy, fz = total + w, fx + w * onward[j, 0], fy + w * onward[j, 1], fz + w * onward[j, 2]
+            present = below(scratch[k], len(onward))
+            j, w = natural(scratch[k] & present), trilinear(part, k) + 256 & present
+            total, fx, fy, fz = total + w, fx + w * onward[j, 0], fy + w * onward[j, 1], fz + w * onward[j, 2]
         out[b, 0], out[b, 1], out[b, 2] = (
             (fx + total // 2) // total,
             (fy + total // 2) // total,
@@ -152,12 +153,11 @@ class Tracker:
             self._surfaces[level] = surface(tree, level)
         cells, theirs = tree.levels[level], other.levels[level]
         own = (blocks_of(tree, level), cells.centre, cells.colour, self._surfaces[level])
-        their = (other.index, tables_of(other, level), theirs.centre, theirs.colour, tree.shift_to(other))
-        near = flow.new_empty(8 * len(flow))
+        their = (tables_of(other, level), theirs.centre, theirs.colour, tree.shift_to(other))
         sums, pooled = flow.new_empty(2, len(flow), _SUMS, dtype=torch.int64)
         damping = step.damping * 256 * 3 * 14 ** (step.pooling - 1)
         for _ in range(step.iterations):
-            _equations(len(flow), flow, own, their, (level, step.stride, int(self._use_colour), brighter), near, sums)
+            _equations(len(flow), flow, own, their, (level, step.stride, int(self._use_colour), brighter), sums)
             for _ in range(step.pooling):
                 _pool(len(flow), sums, tree.neighbours(level + BLOCK), pooled)
                 sums, pooled = pooled, sums
@@ -165,6 +165,6 @@ class Tracker:
 
     def follow(self, flow: Tensor, middle: Octree, onward: Tensor) -> Tensor:
         """`middle`'s own flow `onward`, read where `flow` takes this frame's blocks."""
-        out = torch.empty_like(flow)
-        _follow(len(flow), flow, self.tree.levels[BLOCK].centre, middle.index, self.tree.shift_to(middle), onward, out)
+        out, theirs = torch.empty_like(flow), (middle.index, self.tree.shift_to(middle), onward)
+        _follow(len(flow), flow, self.tree.levels[BLOCK].centre, theirs, out)
         return out

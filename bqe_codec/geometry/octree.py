@@ -226,3 +226,23 @@ def find(index: Array, level: int, x: int, y: int, z: int) -> int:
             np.uint64(start[above] + node), np.uint64((x >> bit & 1) << 2 | (y >> bit & 1) << 1 | z >> bit & 1)
         ]
     return node
+
+
+@inline
+def find_cube(index: Array, level: int, x: int, y: int, z: int, out: Array) -> None:
+    """`find` for the 8 cells from (x, y, z) up, into the start of `out`. The walks share most of their arithmetic."""
+    table, start, grid, grid_level = index
+    bit, mask, width = grid_level - level, (1 << _GRID_BITS) - 1, len(start) - 1 - level
+    if bit < 0:
+        for k in range(8):
+            out[k] = find(index, level, x + (k >> 2), y + (k >> 1 & 1), z + (k & 1))
+        return
+    for k in range(8):
+        a, b, c = x + (k >> 2), y + (k >> 1 & 1), z + (k & 1)
+        cell = _SPREAD[a >> bit & mask] << 2 | _SPREAD[b >> bit & mask] << 1 | _SPREAD[c >> bit & mask]
+        out[k] = grid[np.uint64(len(grid) - 1 if (a | b | c) >> width else cell)]
+    for above in range(grid_level, level, -1):
+        bit, row = above - level - 1, start[above]
+        for k in range(8):
+            a, b, c = x + (k >> 2), y + (k >> 1 & 1), z + (k & 1)
+            out[k] = table[np.uint64(row + out[k]), np.uint64((a >> bit & 1) << 2 | (b >> bit & 1) << 1 | c >> bit & 1)]

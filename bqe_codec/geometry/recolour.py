@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span, wide
+from bqe_codec.geometry.kernel import Array, ScratchKernel, Span, natural, wide
 from bqe_codec.geometry.lookup import (
     FULL_WEIGHT,
     blocks_of,
@@ -18,26 +18,28 @@ from bqe_codec.geometry.lookup import (
 from bqe_codec.geometry.octree import ONE, Octree
 
 _WEIGHT_SHIFT = 6
+_FULL = FULL_WEIGHT >> _WEIGHT_SHIFT
 _LANES = 0xFFFF0000FFFF
 
 
-@Kernel
-def _recolour(span: Span, flow: Array, own: Array, other: Array, level: int, near: Array, out: Array) -> None:
+@ScratchKernel
+def _recolour(span: Span, scratch: Array, flow: Array, own: Array, other: Array, level: int, out: Array) -> None:
     blocks, centre = own
-    index, tables, words, shift = other
+    tables, words, shift = other
     for b in range(*span):
         move = (flow[b, 0] + shift[0], flow[b, 1] + shift[1], flow[b, 2] + shift[2])
-        offset, part = enter(blocks, b, move, index, level, near)
+        first, part = enter(blocks, b, move, tables, level, scratch)
         for i in range(*cell_range(blocks, b)):
-            cell = window_cell(centre, i, level, offset)
-            even = odd = 0  # two sums in each: Y and Cr, Cb and the weight
+            cell = window_cell(centre, i, level, first)
+            even = every = 0
             for k in range(8):
-                word, w = words[np.uint64(corner(tables, near, b, cell, k))], (trilinear(part, k) >> _WEIGHT_SHIFT) + 1
-                even, odd = even + w * (word & _LANES), odd + w * (word >> 16 & _LANES)
+                word, w = words[corner(scratch, cell, k)], (trilinear(part, k) >> _WEIGHT_SHIFT) + 1
+                even, every = even + w * (word & _LANES), every + w * word
+            odd = every - even >> 16  # two sums in each: Y and Cr in `even`, Cb and the weight here
             y, cr, cb, total = even & 0xFFFFFFFF, even >> 32, odd & 0xFFFFFFFF, odd >> 32
             unit, half = wide(np.uint32(1 << 31) // np.uint32(max(total, 1))), 1 << 30
             out[i, 0], out[i, 1], out[i, 2] = y * unit + half >> 31, cb * unit + half >> 31, cr * unit + half >> 31
-            out[i, 3] = (total * ONE + (FULL_WEIGHT >> _WEIGHT_SHIFT) - 1) // (FULL_WEIGHT >> _WEIGHT_SHIFT)
+            out[i, 3] = natural(total * ONE + _FULL - 1) // _FULL
 
 
 def recolour(tree: Octree, other: Octree, flow: Tensor, level: int = 0, out: Tensor | None = None) -> Tensor:
@@ -49,6 +51,6 @@ def recolour(tree: Octree, other: Octree, flow: Tensor, level: int = 0, out: Ten
     centre = tree.levels[level].centre
     if out is None:
         out = centre.new_empty(len(centre), 4, dtype=torch.int16)
-    theirs = (other.index, tables_of(other, level), other.levels[level].words, tree.shift_to(other))
-    _recolour(len(flow), flow, (blocks_of(tree, level), centre), theirs, level, flow.new_empty(8 * len(flow)), out)
+    theirs = (tables_of(other, level), other.levels[level].words, tree.shift_to(other))
+    _recolour(len(flow), flow, (blocks_of(tree, level), centre), theirs, level, out)
     return out
