@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from bqe_codec.frames.colour import YCBCR_TO_RGB, ColourSpace
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.anchor import Anchoring
-from bqe_codec.geometry.octree import ONE, STENCIL, Octree
+from bqe_codec.geometry.buffers import forget_buffers, recycled
+from bqe_codec.geometry.octree import OCTANTS, ONE, STENCIL, Octree, find_cube
 from bqe_codec.geometry.patches import PATCH, nearest_colours, patches
-from bqe_codec.geometry.raht import BIN_OF_QP_0
+from bqe_codec.geometry.raht import BIN_OF_QP_0, all_residuals, spectrum
 from bqe_codec.geometry.recolour import recolour
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import RGB, as_decoded, corrected, to_ycbcr
-from bqe_codec.model.default_driver import coded_spectrum
 
 seeds = st.integers(0, 2**32)
 
@@ -121,7 +121,7 @@ def test_the_anchor_and_the_step_are_read_from_decoded_colours(clip, shift):
     voxels = torch.from_numpy(decoded[0].positions).int() + torch.tensor(shift).int()
     tree = Anchoring().tree(voxels, to_ycbcr(decoded[0].colours))
     assert not (np.subtract(tree.origin, shift) % 4).any()
-    luma = coded_spectrum(tree)[:2, :2].sum((0, 1))[BIN_OF_QP_0:]
+    luma = spectrum(tree, all_residuals(tree))[:2, :2].sum((0, 1))[BIN_OF_QP_0:]
     assert int(luma[25:].argmax()) + 25 == qp
 
 
@@ -132,3 +132,27 @@ def test_patches_cover_every_point_about_twice():
     assert len(members.unique()) == len(tree)
     assert torch.equal(members, patches(tree))
     assert torch.equal(nearest_colours(tree, tree), tree.levels[0].colour)
+
+
+def test_a_buffer_is_handed_on_only_after_its_last_view_has_gone():
+    forget_buffers()
+    like, size = torch.empty(0, dtype=torch.int32), 1 << 20
+    view = recycled(like, size).fill_(7)[100:].numpy()
+    other = recycled(like, size).fill_(8)
+    assert (view == 7).all()
+    del view
+    assert (recycled(like, size - 1) == 7).all() and (other == 8).all()
+    forget_buffers()
+    assert not recycled(like, size).any()
+
+
+@given(seeds, st.sampled_from([9, 2**20]), st.integers(0, 6))
+def test_a_cube_of_cells_is_found_like_each_of_them(seed, side, level):
+    rng = np.random.default_rng(seed)
+    *_, tree = random_tree(rng, side, 0)
+    cells = (tree.levels[level].centre >> 6 + level).tolist()
+    place, found = {tuple(cell): index for index, cell in enumerate(cells)}, np.empty(8, np.int32)
+    index = tuple(part.numpy() if torch.is_tensor(part) else part for part in tree.index)
+    for start in np.array(cells[:20]) - rng.integers(3, size=(len(cells[:20]), 3)):
+        find_cube(index, level, *start, found)
+        assert found.tolist() == [place.get(tuple(start + octant), len(cells)) for octant in OCTANTS]

@@ -74,7 +74,7 @@ def test_tiles_leave_no_seams(rows):
     network = shaken(Config()).eval()
     whole = correction(Config(), network)
     with pytest.MonkeyPatch.context() as patch:
-        for module in (default, layers):
+        for module in (default, gather, layers):
             patch.setattr(module, "tile_rows", lambda _: rows)
         torch.testing.assert_close(correction(Config(), network), whole, atol=1e-3, rtol=1e-4)
 
@@ -166,6 +166,7 @@ def test_the_paper_model_has_the_papers_size_and_gains(clip):
     assert gain(source[0], decoded[0], enhance_all(Enhancer("paper"), decoded[:1])[0])[0] > 0.1
 
 
+@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="oneDNN has no bfloat16 on this CPU")
 def test_reduced_precision_costs_under_a_hundredth_of_a_db(clip, monkeypatch):
     source, decoded, _ = clip
     gains = []

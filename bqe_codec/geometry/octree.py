@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bqe_codec.geometry.buffers import recycled
 from bqe_codec.geometry.kernel import Array, Kernel, Span, inline, wide
 
 FRACTION = 6
@@ -46,7 +47,8 @@ class Level:
     @functools.cached_property
     def words(self) -> Tensor:
         """(N + 1,) int64: Y, Cb, Cr and a 1 in 16 bits each; all 0 for the missing node."""
-        words = self.colour.new_zeros(len(self) + 1, dtype=torch.int64)
+        words = recycled(self.colour, len(self) + 1, dtype=torch.int64)
+        words[-1] = 0
         _pack(len(self), self.colour, words)
         return words
 
@@ -133,8 +135,8 @@ def _runs(keys: Tensor, shift: int) -> tuple[Tensor, Tensor]:
 
 
 def _empty_level(size: int, first: Tensor, children: Tensor) -> Level:
-    colour = first.new_empty(size, 3, dtype=torch.int16)
-    return Level(first.new_empty(size, 3), colour, first.new_ones(size), first.new_zeros(size), first, children)
+    centre, colour = recycled(first, size, 3), recycled(first, size, 3, dtype=torch.int16)
+    return Level(centre, colour, recycled(first, size).fill_(1), recycled(first, size).zero_(), first, children)
 
 
 class Octree:
@@ -151,13 +153,13 @@ class Octree:
             runs.append(_runs(runs[-1][1], 3))
         # Every level's children lie in one table, so that a kernel can walk down; a dense grid saves it the top.
         rows = [0] + [len(first) for first, _ in runs[1:]]
-        table = voxels.new_empty(sum(rows), 8)
+        table = recycled(voxels, sum(rows), 8)
         level = max(_FINEST_GRID, len(runs) - 1 - _GRID_BITS)
         cells = runs[level][1]
         grid = voxels.new_full((8 ** (len(runs) - 1 - level) + 1,), len(cells))
         grid[cells] = torch.arange(len(cells), dtype=grid.dtype, device=grid.device)
         self.index = (table, torch.tensor(np.cumsum([0, *rows[:-1]]), device=voxels.device), grid, level)
-        self.voxel_of = voxels.new_empty(len(voxels))
+        self.voxel_of = recycled(voxels, len(voxels))
         below = _empty_level(len(runs[0][1]), voxels.new_empty(0), table[:0])
         out = (below.centre, below.colour, self.voxel_of)
         _merge_points(len(below), runs[0][0], order, (voxels, colours), self.origin, out)
@@ -181,7 +183,7 @@ class Octree:
         """(N, TAPS) int32 nodes at the stencil's offsets."""
         if level not in self._neighbours:
             slot = self.levels[level].slot
-            out = slot.new_empty(len(slot), TAPS)
+            out = recycled(slot, len(slot), TAPS)
             if level == len(self.levels) - 1:
                 out[:] = slot.new_tensor([0] + [1] * (TAPS - 1))
             else:
@@ -194,6 +196,12 @@ class Octree:
         for below in range(level - 1, finer - 1, -1):
             values = values.index_select(0, self.levels[below].slot >> 3)
         return values
+
+    def __copy__(self) -> "Octree":
+        """The same arrays, for another thread: trimming or retiring either tree leaves the other whole."""
+        twin = object.__new__(Octree)
+        vars(twin).update(vars(self), levels=list(self.levels), _neighbours=dict(self._neighbours))
+        return twin
 
     def trim(self) -> None:
         """Free the neighbour tables, which are quick to rebuild."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bqe_codec.geometry.buffers import recycled
 from bqe_codec.geometry.kernel import Array, Kernel, Span, wide
 from bqe_codec.geometry.octree import OCTANTS, ONE, STENCIL, TAPS, VIA_OCTANT, Octree
 from bqe_codec.geometry.solve import clamp, isqrt
@@ -72,20 +73,24 @@ def _residuals(span: Span, around: Array, parents: Array, cells: Array, out: Arr
 def residuals(tree: Octree, level: int) -> Coded:
     """Each node's residual, (N, 3) int16, and each parent's luma and chroma coefficient norm, (P, 2) int32."""
     cells, parents = tree.levels[level], tree.levels[level + 1]
-    out, energy = torch.empty_like(cells.colour), cells.centre.new_empty(len(parents), 2)
+    out, energy = recycled(cells.colour, len(cells), 3), recycled(cells.centre, len(parents), 2)
     above = (parents.colour, parents.count, parents.first, parents.children)
     _residuals(len(parents), tree.neighbours(level + 1), above, (cells.colour, cells.count, cells.slot), out, energy)
     return out, energy
 
 
-def spectrum(tree: Octree, energies: list[Tensor]) -> Tensor:
+def all_residuals(tree: Octree) -> list[Coded]:
+    return [residuals(tree, level) for level in range(SPECTRUM_LEVELS)]
+
+
+def spectrum(tree: Octree, coded: list[Coded]) -> Tensor:
     """(SPECTRUM_LEVELS, 4, BINS) counts of coefficient norms, by the QP whose step they equal.
 
     The four rows are luma and chroma, each for parents of 2 or 3 children, where the norm is often a single
     coefficient, and for fuller ones.
     """
     rows = []
-    for level, energy in enumerate(energies):
+    for level, (_, energy) in enumerate(coded):
         children = tree.levels[level + 1].first.diff()[:, None]
         qp = 4 + 6 * torch.log2(energy.clamp(min=1) / ONE)
         bins = (qp.round().long() + BIN_OF_QP_0).clamp(0, BINS - 1)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from bqe_codec.geometry.buffers import recycled
 from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.lookup import BLOCK
 from bqe_codec.geometry.motion import Step, Tracker
@@ -76,7 +77,7 @@ class Shot:
         The frames beyond `moved` are averaged in turn into the references at the distances in `pooled`.
         """
         tree, radius = self.trees[time], max(moved, default=0)
-        out = tree.levels[0].colour.new_zeros(len(moved) + len(unmoved), len(tree), 4)
+        out = recycled(tree.levels[0].colour, len(moved) + len(unmoved), len(tree), 4).zero_()
         drifts = {} if moved else {offset: (0, 0, 0) for offset in unmoved if time + offset in self.trees}
         for direction in (-1, 1):
             for offset, flow in self._flows_from(time, direction, radius + len(pooled)):

@@ -43,16 +43,18 @@ def _round_jointly(span: Span, values: Array, metric: Array) -> None:
 
     Rounding R, G and B each by itself leaves a third more error in chroma, which can outweigh a small gain.
     """
+    xx, xy, xz, yy, yz, zz = metric[0, 0], metric[0, 1], metric[0, 2], metric[1, 1], metric[1, 2], metric[2, 2]
     for i in range(*span):
         low = (math.floor(values[i, 0]), math.floor(values[i, 1]), math.floor(values[i, 2]))
         a, b, c = values[i, 0] - low[0], values[i, 1] - low[1], values[i, 2] - low[2]
-        best, least, free = 0, math.inf, (a > 0) + 2 * (b > 0) + 4 * (c > 0)
-        for corner in range(8):
-            way = corner & free
-            x, y, z = (way & 1) - a, (way >> 1 & 1) - b, (way >> 2) - c
-            distance = x * (metric[0, 0] * x + 2 * (metric[0, 1] * y + metric[0, 2] * z))
-            distance += y * (metric[1, 1] * y + 2 * metric[1, 2] * z) + metric[2, 2] * z * z
-            best, least = way if distance < least else best, min(distance, least)
+        # What rounding one value up adds to the distance. A whole value stays.
+        x = xx - 2 * (xx * a + xy * b + xz * c) if a > 0 else math.inf
+        y = yy - 2 * (xy * a + yy * b + yz * c) if b > 0 else math.inf
+        z = zz - 2 * (xz * a + yz * b + zz * c) if c > 0 else math.inf
+        added = (0.0, x, y, x + y + 2 * xy, z, x + z + 2 * xz, y + z + 2 * yz, x + y + z + 2 * (xy + xz + yz))
+        best, least = 0, 0.0
+        for way in range(1, 8):
+            best, least = way if added[way] < least else best, min(added[way], least)
         for k in range(3):
             values[i, k] = low[k] + (best >> k & 1)
 

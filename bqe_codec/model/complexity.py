@@ -16,9 +16,9 @@ def complexity(model: Model) -> dict[str, float]:
     """
     cloud, shot = ball(0, 64), Shot()
     shot.add(0, tree := Octree(torch.from_numpy(cloud.positions).int(), to_ycbcr(cloud.colours)))
-    network = model.eager().train()  # the same products as in inference, none of them in place
+    network = model.eager().train().requires_grad_(False)
     driver = driver_class(model.config)(model.config, network, torch.device("cpu"))
-    with torch.no_grad():
+    with torch.enable_grad():  # the same products as in inference, unfused
         correction = driver.correct(shot, 0, {0: driver.observe(tree)}, 34)
         assert correction
         with FlopCounterMode(display=False) as counter:

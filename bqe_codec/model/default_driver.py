@@ -1,11 +1,13 @@
 """Runs the `default` BQE on a shot, and decides when to leave a frame alone."""
 
+from copy import copy
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from bqe_codec.geometry import raht
 from bqe_codec.geometry.anchor import block_edges
+from bqe_codec.geometry.buffers import LARGE_FRAME, forget_buffers
 from bqe_codec.geometry.octree import FRACTION, Octree
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.model import gates, tiles
@@ -20,21 +22,20 @@ _HIGHEST_QP = 56  # the network has seen none coarser
 @dataclass
 class Observation:
     evidence: Evidence
+    coded: list[raht.Coded]  # each level's residuals, until the frame has been corrected
     witness: Witness | None = None
-
-
-def coded_spectrum(tree: Octree) -> Tensor:
-    return raht.spectrum(tree, [raht.residuals(tree, level)[1] for level in range(raht.SPECTRUM_LEVELS)])
 
 
 class DefaultDriver(Driver):
     def observe(self, tree: Octree) -> Observation:
-        spectrum, edges = coded_spectrum(tree), block_edges(tree)[1]
+        coded = raht.all_residuals(tree)
         tree.trim()
-        return Observation(Evidence(self.network.estimate(spectrum[None].to(self.device))[0].cpu(), edges))
+        estimate = self.network.estimate(raht.spectrum(tree, coded)[None].to(self.device))[0].cpu()
+        return Observation(Evidence(estimate, block_edges(tree)[1]), coded)
 
     def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
         tree, config, own = shot.trees[time], self.config, seen[time]
+        coded, own.coded = own.coded, []
         if qp is None:
             window, witness = {at: other.evidence for at, other in seen.items()}, seen.get(time - 1, own).witness
             qp, own.witness = blind_qp(time, window, witness) if config.qe else (37, None)
@@ -44,14 +45,21 @@ class DefaultDriver(Driver):
             return None
         pooled = config.pooled if qp >= _LEAST_POOLING_QP else ()
         aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
-        inputs = network_inputs(tree, aligned)
+        tree.neighbours(0)  # this thread has the time
+        given = [(copy(tree), aligned, coded)]
         cells, label = tree.levels[LEVELS - 1].centre >> FRACTION + LEVELS - 1, float(min(qp, _HIGHEST_QP))
 
         def run(part: Inputs) -> Tensor:
             out: Tensor = self.network(moved_to(part, self.device), label)
             return out.mul_(weight)
 
-        return lambda: tiles.within_memory(run, inputs, cells, tiles.halo(config))
+        def correction() -> Tensor:
+            inputs = network_inputs(*given.pop())  # the largest arrays: made now, they never wait for the network
+            if len(inputs["features"][0]) > LARGE_FRAME:
+                forget_buffers()
+            return tiles.within_memory(run, inputs, cells, tiles.halo(config))
+
+        return correction
 
     def release(self, tree: Octree) -> None:
         super().release(tree)

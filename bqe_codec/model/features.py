@@ -6,6 +6,7 @@ Differences make the network blind to the absolute level, and survive bfloat16. 
 import numpy as np
 from torch import Tensor
 
+from bqe_codec.geometry.buffers import recycled
 from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.lookup import BLOCK, blocks_of, cell_range
 from bqe_codec.geometry.octree import ONE, TAPS, Octree
@@ -80,7 +81,7 @@ def _differences(span: Span, colour: Array, blocks: Array, aligned: Array, out: 
 def node_features(tree: Octree, level: int, aligned: Tensor, coded: Coded | None = None) -> tuple[Tensor, Tensor]:
     """A level's (N, SPATIAL + 4 R) features for (R, N, 4) `aligned` frames, and its blocks' (B, R, KEY) keys."""
     nodes = tree.levels[level]
-    out = nodes.colour.new_empty(len(nodes), _SPATIAL + 4 * len(aligned))
+    out = recycled(nodes.colour, len(nodes), _SPATIAL + 4 * len(aligned))
     given = (nodes.colour, nodes.count, nodes.slot, tree.levels[level + 1].colour)
     _surroundings(len(nodes), tree.neighbours(level), given, coded or residuals(tree, level), level, out)
     keys = out.new_empty(len(tree.levels[level + BLOCK]), len(aligned), _KEY)

@@ -9,28 +9,30 @@ import torch
 from torch import Tensor
 
 from bqe_codec.geometry.octree import OPPOSITE, TAPS
+from bqe_codec.model.dense import dense
 
 
 def padded(rows: Tensor) -> Tensor:
     return torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
 
 
-def projected(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A linear layer's output, `padded` without a copy. For inference."""
-    out = x.new_empty(len(x) + 1, len(weight))
-    torch.addmm(bias, x, weight.t(), out=out[:-1])
+def projected(x: Tensor, weight: Tensor, bias: Tensor, room: Tensor) -> Tensor:
+    """A linear layer's output, `padded`, in `room`, which grows to fit. For inference."""
+    out = room.resize_(len(x) + 1, len(weight))
+    for rows, part in zip(out[:-1].split(tile_rows(x)), x.split(tile_rows(x))):  # noqa: B905
+        rows.copy_(dense(part, weight, bias))
     out[-1] = 0
     return out
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:
     """(N, K * C): for each of `index`'s N rows, its K `rows` side by side."""
-    return rows.index_select(0, index.reshape(-1).long()).view(index.shape[0], -1)
+    return rows.index_select(0, index.reshape(-1)).view(index.shape[0], -1)
 
 
 def tile_rows(like: Tensor) -> int:
-    """Rows to work on at a time: what fits a core's cache, or enough to fill a GPU."""
-    return 262144 if like.is_cuda else 4096
+    """Rows to work on at a time: what stays in the CPU's cache, or enough to fill a GPU."""
+    return 262144 if like.is_cuda else 8192
 
 
 class Rearrange(torch.autograd.Function):

@@ -1,10 +1,13 @@
-"""Layers on the octree. In inference they go through a level tile by tile, in place, which leaves no seams."""
+"""Layers on the octree. In inference they go through a level tile by tile, in place, which leaves no seams.
+
+`room` is working memory that all layers share, since fresh pages are slow.
+"""
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from bqe_codec.geometry.octree import TAPS
+from bqe_codec.model.dense import dense
 from bqe_codec.model.gather import Convolve, Rearrange, projected, take, tile_rows
 from bqe_codec.model.script import eager_only
 
@@ -31,21 +34,21 @@ class Block(nn.Module):
             nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
 
     def _finish(self, x: Tensor, around: Tensor, bias: Tensor) -> Tensor:
-        hidden = functional.linear(torch.cat([around, x], 1), self.mix.weight, bias).relu_()
-        return torch.addmm(x, hidden, self.out.weight.t())
+        hidden = dense(torch.cat([around, x], 1), self.mix.weight, bias, "relu")
+        return dense(hidden, self.out.weight, None, "add", x)
 
     @eager_only
     def _convolve(self, rows: Tensor, neighbours: Tensor) -> Tensor:
         out: Tensor = Convolve.apply(rows, self.stencil.weight.to(rows.dtype), neighbours)
         return out
 
-    def forward(self, x: Tensor, neighbours: Tensor, label: Tensor) -> Tensor:
+    def forward(self, x: Tensor, neighbours: Tensor, label: Tensor, room: Tensor) -> Tensor:
         bias = self.quality(label)
         if self.training:
             return self._finish(x, self._convolve(self.project(x), neighbours), bias)
-        source, tile = projected(x, self.project.weight, self.project.bias), tile_rows(x)
+        source, tile = projected(x, self.project.weight, self.project.bias, room), tile_rows(x)
         for rows, part in zip(x.split(tile), neighbours.split(tile)):  # noqa: B905 (TorchScript has no `strict`)
-            rows.copy_(self._finish(rows, self.stencil(take(source, part)), bias))
+            rows.copy_(self._finish(rows, dense(take(source, part), self.stencil.weight), bias))
         return x
 
 
@@ -54,9 +57,9 @@ class Blocks(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(Block(width, gathered, width * 3 // 2) for _ in range(count))
 
-    def forward(self, x: Tensor, neighbours: Tensor, label: Tensor) -> Tensor:
+    def forward(self, x: Tensor, neighbours: Tensor, label: Tensor, room: Tensor) -> Tensor:
         for layer in self.layers:
-            x = layer(x, neighbours, label)
+            x = layer(x, neighbours, label, room)
         return x
 
 
@@ -74,20 +77,23 @@ class Regroup(nn.Module):
         out: Tensor = Rearrange.apply(rows, index, inverse)
         return out
 
-    def forward(self, x: Tensor, onto: Tensor, index: Tensor, inverse: Tensor) -> Tensor:
+    def _onto(self, onto: Tensor, brought: Tensor) -> Tensor:
+        return dense(brought, self.after.weight, None, "add", onto)
+
+    def forward(self, x: Tensor, onto: Tensor, index: Tensor, inverse: Tensor, room: Tensor) -> Tensor:
         """`onto` plus what `index` brings from `x`."""
         if self.training:
             rows = self.before(x).view(-1, self.narrow)
-            return torch.addmm(onto, self._rearrange(rows, index, inverse), self.after.weight.t())
+            return self._onto(onto, self._rearrange(rows, index, inverse))
         tile = tile_rows(x)
         if index.dim() > 1:
-            source = projected(x, self.before.weight, self.before.bias)
+            source = projected(x, self.before.weight, self.before.bias, room)
             for own, part in zip(onto.split(tile), index.split(tile)):  # noqa: B905
-                own.addmm_(take(source, part), self.after.weight.t())
+                own.copy_(self._onto(own, take(source, part)))
             return onto
         tile *= 2  # children follow their parents' order, so a tile of them needs only a run of `x`
         first: list[int] = (torch.cat([index[::tile], index[-1:]]) >> 3).long().tolist()
         for at, own in enumerate(onto.split(tile)):
-            source = self.before(x[first[at] : first[at + 1] + 1]).view(-1, self.narrow)
-            own.addmm_(take(source, index[at * tile : (at + 1) * tile] - 8 * first[at]), self.after.weight.t())
+            source = dense(x[first[at] : first[at + 1] + 1], self.before.weight, self.before.bias).view(-1, self.narrow)
+            own.copy_(self._onto(own, take(source, index[at * tile : (at + 1) * tile] - 8 * first[at])))
         return onto

@@ -12,7 +12,7 @@ from bqe_codec.geometry.shot import Shot
 from bqe_codec.model.config import Config
 
 Inputs = dict[str, list[Tensor]]
-Correction = Callable[[], Tensor]  # gives (V, 3) float32 to add to YCbCr, 0..255
+Correction = Callable[[], Tensor]  # called once; gives (V, 3) float32 to add to YCbCr, 0..255
 
 
 def moved_to(inputs: Inputs, device: torch.device) -> Inputs:
@@ -32,7 +32,7 @@ def level_label(qp: Tensor) -> Tensor:
 def fuse(taps: list[Tensor], weights: Tensor) -> Tensor:
     """Equation 5: the shallow, medium and deep features, weighted by the quality vector (3, ...)."""
     p = weights.to(taps[0].dtype)
-    return p[0] * taps[0] + p[1] * taps[1] + p[2] * taps[2]
+    return (taps[0] * p[0]).addcmul_(taps[1], p[1]).addcmul_(taps[2], p[2])
 
 
 class Driver(ABC):

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.colour import ColourSpace, peak_of
 from bqe_codec.frames.grid import to_voxels
 from bqe_codec.frames.limits import MAX_POINTS
+from bqe_codec.geometry.buffers import LARGE_FRAME, forget_buffers
 from bqe_codec.geometry.kernel import geometry_device
 from bqe_codec.geometry.ycbcr import corrected
 from bqe_codec.model import script
+from bqe_codec.model.skeleton import Correction
 from bqe_codec.model.store import load_model
 from bqe_codec.runtime.device import choose_device, choose_threads, use_threads
 from bqe_codec.runtime.environment import release_memory
@@ -22,13 +25,12 @@ from bqe_codec.runtime.window import Entry, Ready, Window
 
 _FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
 _POINTS_AHEAD, _LEAST_REACH = 12_000_000, 1  # the window of very large frames narrows, to bound memory
-_LARGEST_OVERLAPPED = 3_000_000  # points; larger frames go through one at a time, to save memory
 
 
 class Enhancer:
     """Enhances a sequence's colours. Push frames in order, then flush; each frame's colours come back once, in order.
 
-    Geometry and network run on their own threads, so both overlap whatever the caller does between pushes.
+    Geometry, network and output run on their own threads, so they overlap whatever the caller does between pushes.
 
     model: `default`, `paper`, or a file from `bqe train` or `bqe export`.
     device: `cpu`, `cuda` or `cuda:N`; by default CUDA where there is one.
@@ -38,14 +40,15 @@ class Enhancer:
     def __init__(self, model: str | Path = "default", device: str | None = None, threads: int | None = None) -> None:
         self.device, self._threads = choose_device(device), choose_threads(threads)
         self.model = load_model(model)
-        self._reach = self.model.config.reach
+        self._reach, self._large = self.model.config.reach, False
         driver = self.model.driver(self.device)
         self._window = Window(driver, geometry_device(self.device))
         self._network_threads = max(1, int(self._threads * driver.network_share))
         self._geometry_threads = self._threads - self._threads // 2 if self.device.type == "cpu" else self._threads
         self._geometry = ThreadPoolExecutor(1, "bqe-geometry")
         self._network = ThreadPoolExecutor(1, "bqe-network")
-        self._running: Future[np.ndarray] | None = None
+        self._output = ThreadPoolExecutor(1, "bqe-output")
+        self._running: Future[Tensor | None] | None = None
         self._tasks: deque[Future[list[Future[np.ndarray]]]] = deque()
         self._results: deque[Future[np.ndarray]] = deque()
         self._owed = 0
@@ -87,6 +90,7 @@ class Enhancer:
         space = space or ColourSpace.rgb(peak_of(colours))
         voxels, step = to_voxels(positions)
         self._reach = min(self._reach, max(_LEAST_REACH, _POINTS_AHEAD // len(voxels)))
+        self._large |= len(voxels) > LARGE_FRAME
         return self._add(Entry(colours, voxels, step, space, number, qp, self._reach))
 
     def pass_through(self, colours: np.ndarray) -> list[np.ndarray]:
@@ -95,12 +99,14 @@ class Enhancer:
 
     def flush(self) -> list[np.ndarray]:
         """The frames still owed. The enhancer is then ready for a new sequence."""
-        self._tasks.append(self._geometry.submit(self._prepare, self._window.flush))
-        self._reach = self.model.config.reach
-        return self._collect(0)
+        self._tasks.append(self._geometry.submit(self._prepare, self._window.flush, self._large))
+        self._reach, self._large = self.model.config.reach, False
+        rest = self._collect(0)
+        self._geometry.submit(_free_memory)
+        return rest
 
     def _add(self, entry: Entry) -> list[np.ndarray]:
-        self._tasks.append(self._geometry.submit(self._prepare, lambda: self._window.push(entry)))
+        self._tasks.append(self._geometry.submit(self._prepare, lambda: self._window.push(entry), self._large))
         self._owed += 1
         return self._collect(self.delay)
 
@@ -113,32 +119,44 @@ class Enhancer:
             self._owed -= 1
         return done
 
-    def _prepare(self, advance: Callable[[], Iterator[Ready]]) -> list[Future[np.ndarray]]:
-        results = []
-        use_threads(self._geometry_threads)
-        release_memory()
+    def _prepare(self, advance: Callable[[], Iterator[Ready]], large: bool) -> list[Future[np.ndarray]]:
+        """Run the geometry, and start the later stages of each frame that is ready."""
+        alone = large or self._threads == 1
+        use_threads(self._threads if alone else self._geometry_threads)
         with script.running():
-            for ready in advance():
-                if self._running:
-                    self._running.result()  # prepared inputs are large: let none queue up
-                alone = self._threads == 1 or len(ready[0].colours) > _LARGEST_OVERLAPPED
-                self._running = self._network.submit(
-                    self._finish, ready, self._threads if alone else self._network_threads
-                )
-                results.append(self._running)
-                del ready
-                if alone:
-                    self._running.result()
-                    use_threads(self._threads)
-        return results
+            return [self._in_turn(*ready) if alone else self._overlapped(*ready) for ready in advance()]
 
-    def _finish(self, ready: Ready, threads: int) -> np.ndarray:
-        entry, correction, voxel_of = ready
-        if correction is None or voxel_of is None or entry.space is None:
-            return entry.colours
-        use_threads(threads)
-        with script.running():
-            change = correction()
-            if not change.sum().isfinite():
-                raise BqeError("the model gave NaN or infinity")
-            return corrected(entry.colours, entry.space, change, voxel_of)
+    def _overlapped(self, entry: Entry, correction: Correction | None, voxel_of: Tensor | None) -> Future[np.ndarray]:
+        if self._running:
+            self._running.result()  # prepared inputs are large: let none queue up
+        self._running = running = self._network.submit(_change, correction, self._network_threads)
+        return self._output.submit(lambda: _colours(entry, running.result(), voxel_of, 1))
+
+    def _in_turn(self, entry: Entry, correction: Correction | None, voxel_of: Tensor | None) -> Future[np.ndarray]:
+        """On this thread: OpenMP sleeps between operations once the threads' teams outnumber the cores."""
+        if self._running:
+            self._running.result()
+        result = Future[np.ndarray]()
+        result.set_result(_colours(entry, _change(correction, self._threads), voxel_of, self._threads))
+        return result
+
+
+def _free_memory() -> None:
+    forget_buffers()
+    release_memory()
+
+
+def _change(correction: Correction | None, threads: int) -> Tensor | None:
+    use_threads(threads)
+    with script.running():
+        return correction() if correction else None
+
+
+def _colours(entry: Entry, change: Tensor | None, voxel_of: Tensor | None, threads: int) -> np.ndarray:
+    if change is None or voxel_of is None or entry.space is None:
+        return entry.colours
+    use_threads(threads)
+    with script.running():
+        if not change.sum().isfinite():
+            raise BqeError("the model gave NaN or infinity")
+        return corrected(entry.colours, entry.space, change, voxel_of)

@@ -13,7 +13,7 @@ from bqe_codec.errors import BqeError
 from bqe_codec.model.config import NAMES, model_path
 from bqe_codec.runtime.conda import runtime_variables
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
 ABI_VERSION = 1  # BQE_ABI_VERSION of bqe_abi.h
 
 
@@ -67,18 +67,19 @@ class FilterSettings:
 def tune_memory() -> None:
     """For a process that is ours, before torch is imported.
 
-    A frame's large arrays get their own mappings, or they would fragment the heap; huge pages make those cheap.
+    One heap keeps its pages from frame to frame. The largest arrays get their own, which huge pages make cheap.
     """
     if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_ARENA_MAX, 1)
     if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def release_memory() -> None:
-    """Hand the holes in the heap back to the system, or a long sequence would need more than a short one."""
+    """Hand the holes in the heap back to the system."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

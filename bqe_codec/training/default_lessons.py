@@ -12,11 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from bqe_codec.geometry.octree import FRACTION, ONE, Octree
-from bqe_codec.geometry.raht import BINS, Coded, residuals
+from bqe_codec.geometry.raht import BINS, Coded, all_residuals, residuals, spectrum
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import from_whole_ycbcr
 from bqe_codec.model.config import Config
-from bqe_codec.model.default_driver import coded_spectrum
 from bqe_codec.model.estimator import QPS
 from bqe_codec.model.features import LEVELS, network_inputs
 from bqe_codec.model.skeleton import Inputs, moved_to, soft_label
@@ -89,7 +88,7 @@ class DefaultLessons(Lessons):
         return f"default-r{self._stored.radius}-{'moved' if self._stored.motion else 'unmoved'}"
 
     def of_clip(self, shot: Shot) -> Sample:
-        return {"spectra": torch.stack([coded_spectrum(tree) for tree in shot.trees.values()])}
+        return {"spectra": torch.stack([spectrum(tree, all_residuals(tree)) for tree in shot.trees.values()])}
 
     def of_target(self, shot: Shot, time: int) -> Sample:
         tree = shot.trees[time]
@@ -114,9 +113,9 @@ class DefaultLessons(Lessons):
             for slide in rng.choice(slides, rng.choice((1, 1, 2, 4, 8))).tolist():
                 clips = groups[coding, qp - slide]
                 frames = clips[rng.integers(len(clips))]
-                spectrum = frames[time % len(frames)]
+                counts = frames[time % len(frames)]
                 to = (torch.arange(BINS) + (slide + extra) * (torch.arange(BINS) > 20)).clamp(max=BINS - 1)
-                total = total + torch.zeros_like(spectrum).index_add_(2, to, spectrum) * 2 ** rng.uniform(0, 1)
+                total = total + torch.zeros_like(counts).index_add_(2, to, counts) * 2 ** rng.uniform(0, 1)
             spectra.append(total)
             qps.append(qp + extra if qp != UNCODED else 0)
         label = soft_label(torch.tensor(qps).float(), torch.arange(QPS), 1.0).to(self.device)
