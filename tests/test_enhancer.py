@@ -93,6 +93,15 @@ def test_the_window_narrows_for_large_frames(clip, enhancer, monkeypatch):
     assert gain(source[3], decoded[3], results[-1][0])[0] > 1
 
 
+def test_large_frames_go_through_in_turn_with_the_same_result(clip, enhancer, monkeypatch):
+    overlapped = enhance_all(enhancer, clip[1][:3])
+    for module in ("runtime.enhancer", "model.default_driver"):
+        monkeypatch.setattr(f"bqe_codec.{module}.LARGE_FRAME", 1)
+    monkeypatch.setattr("bqe_codec.geometry.buffers._SMALLEST", 1)
+    for ours, theirs in zip(enhance_all(enhancer, clip[1][:3]), overlapped, strict=True):
+        assert np.abs(ours.astype(int) - theirs).max() <= 1 and (ours != theirs).mean() < 0.001
+
+
 def test_the_result_and_the_callers_threads_do_not_depend_on_threads(clip, enhancer):
     before = torch.get_num_threads()
     for threads in (1, 4):

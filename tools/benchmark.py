@@ -17,7 +17,6 @@ from statistics import median
 import torch
 
 from bqe_codec.frames.sequence import find_frames
-from bqe_codec.stream.units import read_units, survey
 
 # From a new process to the plugin having enhanced a small frame.
 _START_UP = """
@@ -58,7 +57,7 @@ def main() -> None:
     parser.add_argument("--codec", required=True)
     parser.add_argument("--qp", type=int, default=34)
     parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--also", nargs="*", default=[], choices=["enhance", "guided", "in-loop", "paper"])
+    parser.add_argument("--also", nargs="*", default=[], choices=["enhance", "guided", "in-loop", "ctc"])
     options = parser.parse_args()
     count, codec = len(find_frames(options.frames)), ("--codec", options.codec)
     with tempfile.TemporaryDirectory() as name:
@@ -95,16 +94,11 @@ def main() -> None:
             report(f"{mode} encode", *bqe("encode", options.frames, *coding)[:2], count)
             seconds, gigabytes, _ = bqe("decode", folder / mode, "-o", folder / "cpu", *codec)
             report(f"{mode} decode", seconds, gigabytes, count, f"{seconds / plain[0]:.2f} times plain")
+        if "ctc" in options.also:
+            sequence = f"{{ name = 'timed', frames = {json.dumps(os.path.abspath(options.frames))} }}"
+            (plan := folder / "plan.toml").write_text(f"qps = [{options.qp}]\nsequences = [{sequence}]")
+            report("ctc, one rate point", *bqe("ctc", plan, "-o", folder / "ctc", *codec)[:2], count)
         print(f"{'start-up':28}{median(start_up() for _ in range(3)):8.2f} s")
-        # One frame is as much as the paper's model needs to be timed on.
-        units = list(read_units(stream))[: survey(stream).frames[0].last_unit + 1]
-        (first := folder / "first.bin").write_bytes(b"".join(map(bytes, units)))
-        for model in ["default", *["paper"] * ("paper" in options.also)]:
-            report(
-                f"first frame alone, {model}",
-                *bqe("decode", first, "-o", folder / "one", "--model", model, *codec)[:2],
-                1,
-            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The Python API's speed, and each stage's time beside its floor.
 
-    python tools/profile_stages.py DECODED_FRAMES [--device cuda] [--repeat 10]
+    python tools/profile_stages.py DECODED_FRAMES [--device cuda] [--repeat 10] [--paper 3]
     python tools/profile_stages.py --ball 8000000 --count 12
 
 A stage's floor is its least traffic at this machine's copy speed, plus, for the network, its products at this machine's
@@ -25,9 +25,10 @@ from bqe_codec.frames.ply import Cloud, read_ply  # noqa: E402
 from bqe_codec.frames.sequence import find_frames  # noqa: E402
 from bqe_codec.frames.synthetic import ball  # noqa: E402
 from bqe_codec.geometry import anchor, motion, shot  # noqa: E402
-from bqe_codec.model import default_driver  # noqa: E402
+from bqe_codec.model import default_driver, tiles  # noqa: E402
 from bqe_codec.model.complexity import complexity  # noqa: E402
 from bqe_codec.model.store import working_dtype  # noqa: E402
+from bqe_codec.runtime import enhancer as runtime  # noqa: E402
 
 # Where each stage is entered, and the bytes for each point of a solid surface that it must read and write in a frame.
 STAGES = {
@@ -37,7 +38,8 @@ STAGES = {
     "chaining, 14 fields": (motion.Tracker, "follow", 14 * 4),
     "recolouring, 18 frames": (shot, "recolour", 18 * 37),
     "features": (default_driver, "network_inputs", 76 + 80 + 30 + 234),
-    "network": (Enhancer, "_finish", 234 + 105 + 12),
+    "network": (tiles, "within_memory", 234 + 105 + 12),
+    "output": (runtime, "corrected", 12 + 4 + 6),
 }
 
 
@@ -52,6 +54,19 @@ def enhance(enhancer: Enhancer, clouds: list[Cloud], qp: int | None, repeat: int
     for cloud in (clouds + clouds[::-1]) * (repeat // 2) + clouds * (repeat % 2):
         enhancer.push(cloud.positions, cloud.colours, qp=qp)
     enhancer.flush()
+
+
+def speed(model: str, device: str | None, clouds: list[Cloud], qp: int | None, repeat: int = 1) -> float:
+    """Seconds a frame, from the first push to the end of the flush."""
+    enhancer = Enhancer(model, device)
+    enhance(enhancer, [ball(0, 30)] * 3, 34)
+    seconds = timed(lambda: enhance(enhancer, clouds, qp, repeat))[0] / len(clouds) / repeat
+    points, peak = len(clouds[0].rows), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(
+        f"{model} on {enhancer.device}: {points} points, {1000 * seconds:.0f} ms a frame,"
+        f" {1e6 * seconds / points:.2f} us a point, {peak:.2f} GB"
+    )
+    return seconds
 
 
 def profile(enhancer: Enhancer, clouds: list[Cloud], qp: int | None) -> None:
@@ -86,6 +101,7 @@ def main() -> None:
     parser.add_argument("--ball", type=int, help="generate frames of about this many points")
     parser.add_argument("--count", type=int, default=12, help="frames")
     parser.add_argument("--repeat", type=int, default=1, help="play the frames so many times, to and fro")
+    parser.add_argument("--paper", type=int, metavar="FRAMES", help="also time the paper's model, on so many")
     parser.add_argument("--device")
     parser.add_argument("--no-stages", action="store_true")
     options = parser.parse_args()
@@ -93,14 +109,9 @@ def main() -> None:
         clouds, qp = [ball(0, (options.ball / 10.5) ** 0.5)] * options.count, 34
     else:
         clouds, qp = [read_ply(file.path) for file in find_frames(options.frames)[: options.count]], None
-    enhancer = Enhancer(device=options.device)
-    enhance(enhancer, [ball(0, 30)] * 3, 34)
-    seconds = timed(lambda: enhance(enhancer, clouds, qp, options.repeat))[0] / len(clouds) / options.repeat
-    points, peak = len(clouds[0].rows), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(
-        f"{enhancer.device}: {points} points, {1000 * seconds:.0f} ms a frame,"
-        f" {1e6 * seconds / points:.2f} us a point, {peak:.2f} GB"
-    )
+    seconds = speed("default", options.device, clouds, qp, options.repeat)
+    if options.paper:
+        print(f"{speed('paper', options.device, clouds[: options.paper], qp) / seconds:.1f} times `default`")
     if not options.no_stages:
         profile(Enhancer(device=options.device, threads=1), clouds, qp)
 

@@ -45,7 +45,6 @@ class DefaultDriver(Driver):
             return None
         pooled = config.pooled if qp >= _LEAST_POOLING_QP else ()
         aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
-        tree.neighbours(0)  # this thread has the time
         given = [(copy(tree), aligned, coded)]
         cells, label = tree.levels[LEVELS - 1].centre >> FRACTION + LEVELS - 1, float(min(qp, _HIGHEST_QP))
 

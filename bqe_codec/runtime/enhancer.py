@@ -24,6 +24,7 @@ from bqe_codec.runtime.environment import release_memory
 from bqe_codec.runtime.window import Entry, Ready, Window
 
 _FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
+_FRAMES_BETWEEN_TRIMS = 16  # without them, holes in the heap creep up over a long sequence
 _POINTS_AHEAD, _LEAST_REACH = 12_000_000, 1  # the window of very large frames narrows, to bound memory
 
 
@@ -51,7 +52,7 @@ class Enhancer:
         self._running: Future[Tensor | None] | None = None
         self._tasks: deque[Future[list[Future[np.ndarray]]]] = deque()
         self._results: deque[Future[np.ndarray]] = deque()
-        self._owed = 0
+        self._owed = self._pushed = 0
         torch.get_num_threads()  # settles the caller's own count before the workers set theirs
 
     @property
@@ -107,7 +108,9 @@ class Enhancer:
 
     def _add(self, entry: Entry) -> list[np.ndarray]:
         self._tasks.append(self._geometry.submit(self._prepare, lambda: self._window.push(entry), self._large))
-        self._owed += 1
+        self._owed, self._pushed = self._owed + 1, self._pushed + 1
+        if self._pushed % _FRAMES_BETWEEN_TRIMS == 0:
+            self._geometry.submit(release_memory)
         return self._collect(self.delay)
 
     def _collect(self, keep: int) -> list[np.ndarray]:
