@@ -14,24 +14,25 @@ import time
 from pathlib import Path
 from statistics import median
 
-import torch
-
 from bqe_codec.frames.sequence import find_frames
 
-# From a new process to the plugin having enhanced a small frame.
-_START_UP = """
-from bqe_codec.runtime.host import HostFrame, Session
-from bqe_codec.frames.synthetic import ball
-session, cloud = Session(), ball(0, 20)
-session.push(HostFrame(cloud.positions.astype("i4"), cloud.colours.astype("u2"), qp=34))
-session.flush()
-"""
+_TIME_HOOK = [sys.executable, str(Path(__file__).with_name("time_hook.py"))]
 
 
-def start_up() -> float:
+def has_gpu() -> bool:
+    """Asked of another process, since a child's peak memory starts at its parent's."""
+    return not subprocess.run([sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]).returncode
+
+
+def start_up(device: str) -> float:
+    """From a new process to a small frame enhanced."""
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", _START_UP], check=True, env=os.environ | {"BQE_KNOWN_QP": "1"})
+    subprocess.run(_TIME_HOOK, check=True, env=os.environ | {"BQE_KNOWN_QP": "1", "BQE_DEVICE": device})
     return time.perf_counter() - start
+
+
+def hook_to_hook(frames: Path, device: str) -> float:
+    return float(subprocess.check_output([*_TIME_HOOK, frames], env=os.environ | {"BQE_DEVICE": device}))
 
 
 def bqe(*arguments: object) -> tuple[float, float, dict[str, float]]:
@@ -65,7 +66,8 @@ def main() -> None:
         stream = folder / "plain.bin"
         report("encode", *bqe("encode", options.frames, "-o", stream, "--qp", options.qp, *codec)[:2], count)
         gains = {}
-        for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+        for device in ["cpu", *["cuda"] * has_gpu()]:
+            start_up(device)  # fills the caches
             runs = [
                 [
                     bqe("decode", stream, "-o", folder / out, *codec, *flags)[:2]
@@ -82,6 +84,11 @@ def main() -> None:
                 count,
                 f"{median(b[0] / a[0] for a, b in runs):.2f} times plain",
             )
+            starting = median(start_up(device) for _ in range(3))
+            print(
+                f"{'start-up':28}{starting:8.2f} s  without it, {(enhanced[0] - starting) / plain[0]:.2f} times plain"
+            )
+            print(f"{'hook to hook':28}{1000 * hook_to_hook(folder / 'plain', device):8.0f} ms a frame")
             seconds, gigabytes, figures = bqe("psnr", options.frames, folder / device)
             gains[device] = figures["y"] - bqe("psnr", options.frames, folder / "plain")[2]["y"]
             report("psnr", seconds, gigabytes, count, f"luma gain {gains[device]:+.4f} dB")
@@ -98,7 +105,6 @@ def main() -> None:
             sequence = f"{{ name = 'timed', frames = {json.dumps(os.path.abspath(options.frames))} }}"
             (plan := folder / "plan.toml").write_text(f"qps = [{options.qp}]\nsequences = [{sequence}]")
             report("ctc, one rate point", *bqe("ctc", plan, "-o", folder / "ctc", *codec)[:2], count)
-        print(f"{'start-up':28}{median(start_up() for _ in range(3)):8.2f} s")
 
 
 if __name__ == "__main__":
