@@ -22,7 +22,7 @@ _REQUIRED = {
 
 
 def available_tools(codec: Codec, options: Mapping[str, str]) -> tuple[str, ...]:
-    """The first is the default. Beside the virtual reference, which smooths already, the filter adds only time."""
+    """The first is the default. Beside the virtual reference, which smooths already, the filter costs luma."""
     codec.require_hook()
     if codec.family == "tmc13" and not codec.predicts:
         raise BqeError(f"{codec.path}: this TMC13 has no inter prediction of RAHT colour; in-loop coding needs v28")
