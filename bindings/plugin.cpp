@@ -1,4 +1,4 @@
-// The plugin: bqe_abi.h on one side, bqe_codec.runtime.host.Session on the other.
+// The plugin: bqe_abi.h on one side, bqe_codec.plugin.session.Session on the other.
 // Python is started once, the GIL is held only during a call, and no exception reaches the host.
 #include <pybind11/embed.h>
 #include <pybind11/numpy.h>
@@ -95,7 +95,7 @@ int openSession()
   return guarded([] {
     session.dec_ref();
     session = py::handle();
-    session = py::module_::import("bqe_codec.runtime.host").attr("Session")().release();
+    session = py::module_::import("bqe_codec.plugin.session").attr("Session")().release();
     return 0;
   }, false);
 }

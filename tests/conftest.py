@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from bqe_codec import Enhancer
 from bqe_codec.cli import main
-from bqe_codec.codec.binary import Codec
-from bqe_codec.demo.run import demo_clip
+from bqe_codec.cli.demo import demo_clip
+from bqe_codec.hosts.binary import Codec
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

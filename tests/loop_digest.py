@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import torch
 
-from bqe_codec.demo.run import demo_clip
+from bqe_codec.cli.demo import demo_clip
 from bqe_codec.frames.host_frame import HostFrame
-from bqe_codec.loop.decoder import LoopDecoder
-from bqe_codec.loop.network import network_id
+from bqe_codec.inloop.v1.decoder import LoopDecoder
+from bqe_codec.inloop.v1.network import network_id
 from bqe_codec.stream.loop import Period, Slice, write_message
 
 

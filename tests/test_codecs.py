@@ -12,12 +12,12 @@ import psutil
 import pytest
 from distributed import LocalCluster
 
-from bqe_codec.codec.encode import frame_md5
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames
 from bqe_codec.frames.synthetic import ball
-from bqe_codec.model.store import load_model
-from bqe_codec.runtime.environment import plugin_path
+from bqe_codec.hosts.modes import frame_md5
+from bqe_codec.plugin.environment import plugin_path
+from bqe_codec.postfilter.store import load_model
 from bqe_codec.stream.units import LOOP, Unit, read_units, survey
 from tests.conftest import DATA, compile_cpp
 from tests.helpers import in_order, spellings, write_frames

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from bqe_codec.runtime.conda import runtime_variables
+from bqe_codec.plugin.conda import runtime_variables
 
 
 def environment(prefix, revision):
@@ -31,7 +31,7 @@ def test_a_linked_torch_finds_the_libraries_beside_its_real_files(tmp_path):
     (lib := tmp_path / "torch" / "lib").mkdir(parents=True)
     (lib / name).symlink_to(tmp_path / name)
     (lib.parent / "__init__.py").write_text(f"import ctypes; ctypes.CDLL({str(lib / name)!r})")
-    mend = "from bqe_codec.runtime.conda import load_linked_torch; load_linked_torch(); "
+    mend = "from bqe_codec.plugin.conda import load_linked_torch; load_linked_torch(); "
     before, after = (
         subprocess.run([sys.executable, "-c", first + "import torch"], cwd=tmp_path, capture_output=True, text=True)
         for first in ("", mend)

@@ -13,7 +13,7 @@ from bqe_codec import BqeError
 from bqe_codec.frames.atomic import replacing
 from bqe_codec.frames.ply import Cloud, read_ply, write_ply
 from bqe_codec.frames.sequence import find_frames, output_paths
-from bqe_codec.runtime.files import enhance_files
+from bqe_codec.postfilter.files import enhance_files
 from tests.helpers import columns, enhance_all, in_order, spell, spellings, write_frames
 
 

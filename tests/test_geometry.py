@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from bqe_codec.frames.colour import YCBCR_TO_RGB, ColourSpace
 from bqe_codec.frames.synthetic import ball
-from bqe_codec.geometry.anchor import Anchoring
-from bqe_codec.geometry.buffers import forget_buffers, recycled
 from bqe_codec.geometry.octree import OCTANTS, ONE, STENCIL, Octree, find_cube
-from bqe_codec.geometry.patches import PATCH, nearest_colours, patches
 from bqe_codec.geometry.raht import BIN_OF_QP_0, all_residuals, spectrum
+from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.recolour import recolour
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import RGB, as_decoded, corrected, to_ycbcr
+from bqe_codec.kernels.buffers import forget_buffers, recycled
+from bqe_codec.postfilter.paper.patches import PATCH, nearest_colours, patches
 
 seeds = st.integers(0, 2**32)
 
@@ -116,10 +116,10 @@ def test_an_unrelated_frame_lends_nothing():
 
 
 @pytest.mark.parametrize("shift", [(0, 0, 0), (5, 18, 27)])
-def test_the_anchor_and_the_step_are_read_from_decoded_colours(clip, shift):
+def test_the_origin_and_the_step_are_read_from_decoded_colours(clip, shift):
     _, decoded, qp = clip
     voxels = torch.from_numpy(decoded[0].positions).int() + torch.tensor(shift).int()
-    tree = Anchoring().tree(voxels, to_ycbcr(decoded[0].colours))
+    tree = OriginSearch().tree(voxels, to_ycbcr(decoded[0].colours))
     assert not (np.subtract(tree.origin, shift) % 4).any()
     luma = spectrum(tree, all_residuals(tree))[:2, :2].sum((0, 1))[BIN_OF_QP_0:]
     assert int(luma[25:].argmax()) + 25 == qp

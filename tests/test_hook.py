@@ -7,9 +7,9 @@ import pybind11
 import pytest
 
 from bqe_codec.frames.colour import RGB_TO_YCBCR, ColourSpace
-from bqe_codec.loop.settings import LoopSettings
-from bqe_codec.runtime.environment import FilterSettings
-from bqe_codec.runtime.guided import blend
+from bqe_codec.inloop.settings import LoopSettings
+from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.postfilter.guidance import blend
 from bqe_codec.stream.guide import Activation, Guide, model_id, write_guide
 from bqe_codec.stream.units import LOOP, USER_DATA
 from tests.conftest import compile_cpp

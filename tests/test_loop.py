@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from bqe_codec import BqeError
-from bqe_codec.loop import network
-from bqe_codec.loop.decoder import LoopDecoder
+from bqe_codec.inloop.v1 import network
+from bqe_codec.inloop.v1.decoder import LoopDecoder
 from bqe_codec.stream.loop import Checksum, Period, Slice, write_message
 from tests.conftest import ROOT
 from tests.loop_digest import digest, host_frame

@@ -13,12 +13,15 @@ from bqe_codec import BqeError, Enhancer
 from bqe_codec.frames.ply import Cloud
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.model import default, gather, layers, script, store
-from bqe_codec.model.blind_qp import Evidence, Witness, blind_qp, pooled_qp
-from bqe_codec.model.complexity import complexity
-from bqe_codec.model.config import Config, model_path
-from bqe_codec.model.skeleton import level_label
-from bqe_codec.runtime.device import with_room
+from bqe_codec.kernels.device import with_room
+from bqe_codec.network import gather, script
+from bqe_codec.postfilter import store
+from bqe_codec.postfilter.complexity import complexity
+from bqe_codec.postfilter.config import Config, model_path
+from bqe_codec.postfilter.default1 import layers
+from bqe_codec.postfilter.default1 import network as default1
+from bqe_codec.postfilter.default1.blind_qp import ClearestFrame, Evidence, blind_qp, pooled_qp
+from bqe_codec.postfilter.fusion import level_label
 from tests.helpers import enhance_all, gain
 from tests.test_geometry import tree_of
 
@@ -74,7 +77,7 @@ def test_tiles_leave_no_seams(rows):
     network = shaken(Config()).eval()
     whole = correction(Config(), network)
     with pytest.MonkeyPatch.context() as patch:
-        for module in (default, gather, layers):
+        for module in (default1, gather, layers):
             patch.setattr(module, "tile_rows", lambda _: rows)
         torch.testing.assert_close(correction(Config(), network), whole, atol=1e-3, rtol=1e-4)
 
@@ -134,10 +137,10 @@ def test_doubt_between_fine_and_coarse_coding_counts_as_fine():
     assert pooled_qp(sure.log(), [sure.log()] * 3) == 46
 
 
-def blind(*frames, time=0, witness=None):
+def blind(*frames, time=0, clearest=None):
     """The first of some frames, each given as its estimate and its block edges."""
     window = {time + i: Evidence((torch.eye(64)[qp] + 1e-6).log(), edges) for i, (qp, edges) in enumerate(frames)}
-    return blind_qp(time, window, witness)
+    return blind_qp(time, window, clearest)
 
 
 def test_a_coarse_estimate_needs_block_edges_or_a_witness():
@@ -145,14 +148,14 @@ def test_a_coarse_estimate_needs_block_edges_or_a_witness():
     assert blind((46, 0.3), (20, 0.3))[0] == 20
     assert blind((46, 0.1))[0] == 0
     qp, intra = blind((20, 0.5))
-    assert blind((46, 0.4), time=30, witness=intra) == (qp, intra) == (20, Witness(0, 0.5, 20))
-    assert blind((46, 0.9), time=32, witness=intra) == (46, Witness(32, 0.9, 46))
-    assert blind((46, 0.3), time=99, witness=intra)[0] == 46
+    assert blind((46, 0.4), time=30, clearest=intra) == (qp, intra) == (20, ClearestFrame(0, 0.5, 20))
+    assert blind((46, 0.9), time=32, clearest=intra) == (46, ClearestFrame(32, 0.9, 46))
+    assert blind((46, 0.3), time=99, clearest=intra)[0] == 46
 
 
 def test_smeared_frames_take_the_intra_frames_qp():
     qp, intra = blind((40, 1.5), (44, 0.6), (44, 0.2))
-    assert qp == blind((50, 0.6), time=1, witness=intra)[0] == blind((50, 0.1), time=2, witness=intra)[0] == 40
+    assert qp == blind((50, 0.6), time=1, clearest=intra)[0] == blind((50, 0.1), time=2, clearest=intra)[0] == 40
 
 
 def test_soft_labels_follow_equation_7():

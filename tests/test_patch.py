@@ -76,7 +76,7 @@ def test_patching_only_inserts_repeats_harmlessly_and_undoes_exactly(bqe, tmp_pa
         ("decoder.cpp", b"decodeCurrentBrick", b"renamed", "attribute headers"),
     ],
 )
-def test_a_bad_anchor_is_named_and_nothing_changes(bqe, tmp_path, name, old, new, cause):
+def test_a_bad_insertion_point_is_named_and_nothing_changes(bqe, tmp_path, name, old, new, cause):
     (tmp_path / "tmc3" / name).write_bytes(checkout(tmp_path)[name].replace(old, new))
     before = snapshot(tmp_path)
     assert name in bqe("patch", tmp_path, fails=cause)

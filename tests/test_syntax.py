@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bqe_codec import BqeError
-from bqe_codec.codec.guide_fit import FrameFit, fit_period
 from bqe_codec.frames.colour import ColourSpace
+from bqe_codec.hosts.guide_fit import FrameFit, fit_period
 from bqe_codec.metrics.psnr import errors
-from bqe_codec.runtime.guided import Guidance, blend
+from bqe_codec.postfilter.guidance import Guidance, blend
 from bqe_codec.stream import units
 from bqe_codec.stream.guide import OID, Activation, Guide, read_guide, write_guide
 from bqe_codec.stream.loop import Checksum, Period, Slice, Switch, read_message, write_message

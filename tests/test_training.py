@@ -11,12 +11,12 @@ import trimesh
 from PIL import Image
 
 from bqe_codec import Enhancer
-from bqe_codec.model.store import load_model
+from bqe_codec.postfilter.store import load_model
 from bqe_codec.settings import read_settings
 from bqe_codec.training import optimise
 from bqe_codec.training.clips import Clip, make_clip
-from bqe_codec.training.default_lessons import DefaultLessons
-from bqe_codec.training.history import compressed, faint
+from bqe_codec.training.default1_objective import Default1Objective
+from bqe_codec.training.degradation import compressed, faint
 from bqe_codec.training.recipe import Recipe
 from bqe_codec.training.train import clip_folder
 from tests.conftest import ROOT
@@ -59,9 +59,9 @@ def recipe(clip, tmp_path):
 def test_an_interrupted_run_resumes_to_the_same_weights(bqe, recipe, tmp_path, monkeypatch):
     bqe(*(command := recipe()), "-o", tmp_path / "whole")
     with monkeypatch.context() as patch:
-        loss, calls = DefaultLessons.loss, iter(range(5))
+        loss, calls = Default1Objective.loss, iter(range(5))
         patch.setattr(optimise, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(DefaultLessons, "loss", lambda *arguments: next(calls) * 0 + loss(*arguments))
+        patch.setattr(Default1Objective, "loss", lambda *arguments: next(calls) * 0 + loss(*arguments))
         with pytest.raises(AssertionError, match="StopIteration"):
             bqe(*command, "-o", tmp_path / "resumed")
     assert (tmp_path / "resumed" / "network.checkpoint").exists()

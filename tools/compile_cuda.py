@@ -7,8 +7,8 @@ import torch
 from numba import cuda, types
 
 from bqe_codec import Enhancer
-from bqe_codec.demo.run import demo_clip
-from bqe_codec.geometry.kernel import Kernel, ScratchKernel
+from bqe_codec.cli.demo import demo_clip
+from bqe_codec.kernels.kernel import Kernel, ScratchKernel
 
 HOPPER = (9, 0)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.conditions import condition
-from bqe_codec.codec.encoder import run_encoder, stage
-from bqe_codec.demo.run import CLIP
+from bqe_codec.cli.demo import CLIP
 from bqe_codec.frames.ply import read_ply
 from bqe_codec.frames.synthetic import ball
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.encoder import run_encoder, stage
 
 QP, FRAMES = 40, 7
 

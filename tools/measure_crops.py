@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from bqe_codec import Enhancer
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.conditions import condition
-from bqe_codec.codec.encoder import run_encoder, stage
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.encoder import run_encoder, stage
 from bqe_codec.metrics.psnr import decibels, errors
 
 

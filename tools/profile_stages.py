@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from bqe_codec.runtime.environment import tune_memory
+from bqe_codec.kernels.heap import tune_memory
 
 tune_memory()
 
@@ -24,16 +24,21 @@ from bqe_codec import Enhancer  # noqa: E402
 from bqe_codec.frames.ply import Cloud, read_ply  # noqa: E402
 from bqe_codec.frames.sequence import find_frames  # noqa: E402
 from bqe_codec.frames.synthetic import ball  # noqa: E402
-from bqe_codec.geometry import anchor, motion, shot  # noqa: E402
-from bqe_codec.model import default_driver, tiles  # noqa: E402
-from bqe_codec.model.complexity import complexity  # noqa: E402
-from bqe_codec.model.store import working_dtype  # noqa: E402
-from bqe_codec.runtime import enhancer as runtime  # noqa: E402
+from bqe_codec.geometry import (
+    motion,
+    shot,
+)
+from bqe_codec.geometry import raht_origin as anchor  # noqa: E402
+from bqe_codec.postfilter import enhancer as runtime  # noqa: E402
+from bqe_codec.postfilter.complexity import complexity  # noqa: E402
+from bqe_codec.postfilter.default1 import driver as default_driver  # noqa: E402
+from bqe_codec.postfilter.default1 import tiles  # noqa: E402
+from bqe_codec.postfilter.store import working_dtype  # noqa: E402
 
 # Where each stage is entered, and the bytes for each point of a solid surface that it must read and write in a frame.
 STAGES = {
-    "octree and anchor": (anchor.Anchoring, "tree", 18 + 32 + 50),
-    "RAHT residuals, QE": (default_driver.DefaultDriver, "observe", 20 + 30 + 11),
+    "octree and anchor": (anchor.OriginSearch, "tree", 18 + 32 + 50),
+    "RAHT residuals, QE": (default_driver.Default1Driver, "observe", 20 + 30 + 11),
     "motion, 2 fields": (motion.Tracker, "estimate", 2 * 34),
     "chaining, 14 fields": (motion.Tracker, "follow", 14 * 4),
     "recolouring, 18 frames": (shot, "recolour", 18 * 37),

@@ -5,18 +5,18 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
-from bqe_codec.runtime.environment import tune_memory
+from bqe_codec.plugin.environment import tune_memory
 
 tune_memory()
 
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 
-from bqe_codec.codec.binary import Codec  # noqa: E402
-from bqe_codec.model.config import Config  # noqa: E402
+from bqe_codec.hosts.binary import Codec  # noqa: E402
+from bqe_codec.postfilter.config import Config  # noqa: E402
 from bqe_codec.settings import read_settings  # noqa: E402
 from bqe_codec.training.clips import make_clip  # noqa: E402
-from bqe_codec.training.default_lessons import DefaultLessons  # noqa: E402
+from bqe_codec.training.default1_objective import Default1Objective  # noqa: E402
 from bqe_codec.training.recipe import Recipe  # noqa: E402
 
 
@@ -28,14 +28,14 @@ def main() -> None:
     options = parser.parse_args()
     recipe = read_settings(options.recipe, Recipe)
     codecs = {name: Codec.at(path) for name, path in recipe.codecs.items()}
-    lessons = DefaultLessons(recipe, Config.of(recipe.model), torch.device("cpu"))
+    objective = Default1Objective(recipe, Config.of(recipe.model), torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder:
         for points in options.points:
             data, making, sampling, total = recipe.data[0].model_copy(update={"points": points}), 0.0, 0.0, 0
             for index in range(options.clips):
                 start, clip = perf_counter(), make_clip(data, codecs, recipe.seed, index)
                 making, start = making + perf_counter() - start, perf_counter()
-                lessons.prepare(clip, Path(folder) / "samples", data.targets, np.random.default_rng(index))
+                objective.prepare(clip, Path(folder) / "samples", data.targets, np.random.default_rng(index))
                 sampling, total = sampling + perf_counter() - start, total + sum(map(len, clip.positions))
             print(
                 f"{total // options.clips // data.frames} points a frame: {(making + sampling) / options.clips:.1f} s a"

@@ -12,7 +12,7 @@ from bqe_codec.frames.colour import RGB_TO_YCBCR
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames
 from bqe_codec.frames.synthetic import ball
-from bqe_codec.runtime.host import HostFrame, Session
+from bqe_codec.plugin.session import HostFrame, Session
 
 
 def as_in_the_codec(cloud: Cloud, number: int) -> HostFrame:

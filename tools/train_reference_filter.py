@@ -15,10 +15,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from bqe_codec.geometry.features import node_features
 from bqe_codec.geometry.octree import ONE, Octree
-from bqe_codec.loop.network import SHAPES, WEIGHT_UNIT, Weights, correction
-from bqe_codec.model.config import Config
-from bqe_codec.model.features import node_features
+from bqe_codec.inloop.v1.network import SHAPES, WEIGHT_UNIT, Weights, correction
+from bqe_codec.postfilter.config import Config
 
 STEPS, BATCH, POINTS, PASSES, RATE = 1200, 4, 4096, 3, 4e-3
 PREVIOUS = Config().moved.index(-1)

@@ -6,9 +6,9 @@ import sys
 
 import typer
 
-from bqe_codec.cli import coding, measuring, models, setup
+from bqe_codec.cli import coding, encoding, measuring, models, setup
 from bqe_codec.errors import describe
-from bqe_codec.runtime.environment import tune_memory
+from bqe_codec.kernels.heap import tune_memory
 
 _EXTRAS = {
     "trimesh": "train",
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for _command in (
     *(setup.demo, setup.doctor, setup.patch, setup.env),
-    *(coding.decode, coding.enhance, coding.encode),
+    *(coding.decode, coding.enhance, encoding.encode),
     *(measuring.psnr, measuring.bdrate, measuring.ctc, measuring.conformance),
     *(models.train, models.export),
 ):

@@ -90,10 +90,10 @@ def conformance(
     as_json: AsJson = False,
 ) -> None:
     """Run generated sequences through a patched binary, and print a pass/fail table."""
-    from bqe_codec.codec.binary import Codec
     from bqe_codec.conformance import cases, suite, table
     from bqe_codec.frames.atomic import refuse_overwrite, write_whole
-    from bqe_codec.runtime.environment import FilterSettings
+    from bqe_codec.hosts.binary import Codec
+    from bqe_codec.plugin.environment import FilterSettings
 
     patched, original = Codec.at(codec), Codec.at(stock) if stock else None
     refuse_overwrite([binary.path for binary in (patched, original) if binary], [junit] if junit else [])

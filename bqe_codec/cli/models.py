@@ -25,7 +25,7 @@ def train(
     from bqe_codec.training.recipe import Recipe
 
     settings = read_settings(recipe, Recipe)
-    from bqe_codec.runtime.device import choose_device, choose_threads, use_threads
+    from bqe_codec.kernels.device import choose_device, choose_threads, use_threads
     from bqe_codec.training import train as training
 
     use_threads(threads or max(1, choose_threads(None) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
@@ -43,9 +43,9 @@ def export(
 ) -> None:
     """Write a model's network as one self-contained TorchScript file."""
     from bqe_codec.frames.atomic import refuse_overwrite
-    from bqe_codec.model.complexity import complexity
-    from bqe_codec.model.config import model_path
-    from bqe_codec.model.store import export_model, load_model
+    from bqe_codec.postfilter.complexity import complexity
+    from bqe_codec.postfilter.config import model_path
+    from bqe_codec.postfilter.store import export_model, load_model
 
     refuse_overwrite([model_path(model)], [out])
     export_model(loaded := load_model(model), out)

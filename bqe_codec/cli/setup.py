@@ -19,8 +19,8 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Enhance a bundled synthetic clip through the plugin, and draw it before and after."""
-    from bqe_codec.demo.run import run_demo
-    from bqe_codec.runtime.environment import FilterSettings
+    from bqe_codec.cli.demo import run_demo
+    from bqe_codec.plugin.environment import FilterSettings
 
     figures = run_demo(FilterSettings(model, device, threads), out)
     lines = [f"A synthetic clip of {figures['frames']} frames, coded by TMC13 v28 at QP {figures['qp']}:"]
@@ -39,8 +39,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check Python, the plugin, the device, the models and the codec, and say how to mend each."""
-    from bqe_codec.doctor import examine
-    from bqe_codec.runtime.environment import FilterSettings
+    from bqe_codec.cli.doctor import examine
+    from bqe_codec.plugin.environment import FilterSettings
 
     findings = list(examine(codec, FilterSettings(model, device, threads)))
     text = "\n".join(f"{'ok' if finding.ok else 'FAIL':5}{finding.subject:11}{finding.detail}" for finding in findings)
@@ -56,14 +56,14 @@ def patch(
     undo: Annotated[bool, Option("--undo", help="Take the hook out again.")] = False,
 ) -> None:
     """Insert the hook into a TMC13 or GeS-TM checkout: all or nothing, and harmless to repeat."""
-    from bqe_codec.codec.patch import apply, changes
+    from bqe_codec.hosts.patch import apply, changes
 
     files = changes(checkout, undo)
     names = ", ".join(path.name for path in files)
     if not files:
         print(f"{checkout}: {'not patched' if undo else 'already patched'}")
     elif check:
-        print(f"{checkout}: {'patched; --undo' if undo else 'every anchor found; patching'} would change {names}")
+        print(f"{checkout}: {'patched; --undo' if undo else 'the hook fits; patching'} would change {names}")
     else:
         apply(files)
         print(f"{checkout}: changed {names}. Now build the codec by its own instructions.")
@@ -77,7 +77,7 @@ def env(
     as_json: AsJson = False,
 ) -> None:
     """Print the variables with which a plain tmc3 call enhances: eval "$(bqe env)"."""
-    from bqe_codec.runtime.environment import FilterSettings
+    from bqe_codec.plugin.environment import FilterSettings
 
     variables = FilterSettings(model, device, threads, known_qp).variables()
     show(variables, "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), as_json)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bqe_codec.codec.conditions import Options
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.ply import Cloud
 from bqe_codec.frames.synthetic import ball
+from bqe_codec.hosts.conditions import Options
 
 _RADIUS = 40
 

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.decoder import run_decoder
-from bqe_codec.codec.encode import Coded, Encoding, encode_staged, frame_md5
-from bqe_codec.codec.encoder import STREAM, run_encoder, stage
 from bqe_codec.conformance.cases import Case
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.ply import read_ply
 from bqe_codec.frames.sequence import FrameFile
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.decoder import run_decoder
+from bqe_codec.hosts.encoder import STREAM, run_encoder, stage
+from bqe_codec.hosts.modes import Coded, Encoding, encode_staged, frame_md5
 from bqe_codec.metrics.psnr import errors
-from bqe_codec.runtime.enhancer import Enhancer
-from bqe_codec.runtime.environment import FilterSettings
-from bqe_codec.runtime.files import enhance_files
+from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.postfilter.enhancer import Enhancer
+from bqe_codec.postfilter.files import enhance_files
 
 # The largest difference in any of R, G and B, and the largest share of values that may differ at all.
 OFFLINE_TOLERANCE = (1, 0.001)

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.conditions import condition
-from bqe_codec.codec.encode import Encoding
-from bqe_codec.codec.in_loop import available_tools
 from bqe_codec.conformance.cases import Case
 from bqe_codec.conformance.checks import CHECKS, CaseRun, NotApplicableError
 from bqe_codec.errors import BqeError
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.in_loop_mode import available_tools
+from bqe_codec.hosts.modes import Encoding
+from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.postfilter.enhancer import Enhancer
 from bqe_codec.progress import progress
-from bqe_codec.runtime.enhancer import Enhancer
-from bqe_codec.runtime.environment import FilterSettings
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,15 @@ from typing import Any
 
 from PIL import Image
 
-from bqe_codec.codec.decoder import plugin_variables, run_decoder
-from bqe_codec.codec.encode import Encoding, encode_staged, frame_md5
-from bqe_codec.codec.encoder import stage
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import replacing, write_whole
 from bqe_codec.frames.ply import Cloud, read_ply
+from bqe_codec.hosts.decoder import plugin_variables, run_decoder
+from bqe_codec.hosts.encoder import stage
+from bqe_codec.hosts.modes import Encoding, encode_staged, frame_md5
 from bqe_codec.metrics.projection import Camera, busiest_window
 from bqe_codec.metrics.psnr import decibels, errors
-from bqe_codec.runtime.environment import FilterSettings
+from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.stream.units import survey
 
 RESULT_FORMAT = 1

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from bqe_codec.codec.process import stopping
 from bqe_codec.errors import BqeError, describe
 from bqe_codec.evaluation.jobs import RESULT_FORMAT, EnhanceJob, Job, Result
 from bqe_codec.evaluation.schedule import Point, Schedule
+from bqe_codec.hosts.process import stopping
 from bqe_codec.metrics.psnr import weighted
 from bqe_codec.progress import progress
 

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import bqe_codec
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.conditions import condition
-from bqe_codec.codec.encode import Encoding
 from bqe_codec.errors import BqeError
 from bqe_codec.evaluation.jobs import CodeJob, EnhanceJob, fingerprint
 from bqe_codec.evaluation.plan import Plan, Sequence, Variant
 from bqe_codec.frames.sequence import find_frames, naming
-from bqe_codec.model.complexity import complexity
-from bqe_codec.model.store import load_model
-from bqe_codec.runtime.device import choose_device
-from bqe_codec.runtime.environment import FilterSettings
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.modes import Encoding
+from bqe_codec.kernels.device import choose_device
+from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.postfilter.complexity import complexity
+from bqe_codec.postfilter.store import load_model
 
-_CODING = ("frames", "stream", "codec", "metrics")
-_FILTERING = ("geometry", "model", "runtime", "loop")
+_CODING = ("frames", "stream", "hosts", "metrics")
+_FILTERING = ("kernels", "geometry", "network", "postfilter", "inloop", "plugin")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _hash_files(paths: list[Path]) -> str:
 def _hash_code(packages: tuple[str, ...]) -> str:
     root = Path(bqe_codec.__file__).parent
     return _hash_files(
-        sorted(p for name in packages for p in (root / name).iterdir() if p.suffix in (".py", ".safetensors"))
+        sorted(p for name in packages for p in (root / name).rglob("*") if p.suffix in (".py", ".safetensors"))
     )
 
 

@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from bqe_codec.geometry.kernel import Array, inline, natural, wide
 from bqe_codec.geometry.octree import FRACTION, OCTANTS, ONE, Octree, find_cube
 from bqe_codec.geometry.solve import Vector
+from bqe_codec.kernels.kernel import Array, inline, natural, wide
 
 BLOCK = 2  # levels between a cell and its block
 FULL_WEIGHT = ONE**3

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, ScratchKernel, Span, below, inline, natural, wide
 from bqe_codec.geometry.lookup import BLOCK, blocks_of, cell_range, corner, enter, tables_of, trilinear, window_cell
 from bqe_codec.geometry.octree import FRACTION, ONE, TAPS, Octree, find_cube
 from bqe_codec.geometry.solve import Symmetric, Vector, clamp, solve, times
 from bqe_codec.geometry.surface import LUMA_SIGMA, surface
+from bqe_codec.kernels.kernel import Array, Kernel, ScratchKernel, Span, below, inline, natural, wide
 
 MAX_MOTION = 1024 * ONE
 _SUMS = 13  # the matrix (6), its right side (3), the weighted flow (3) and that weight

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.buffers import recycled
-from bqe_codec.geometry.kernel import Array, Kernel, Span, inline, wide
+from bqe_codec.kernels.buffers import recycled
+from bqe_codec.kernels.kernel import Array, Kernel, Span, inline, wide
 
 FRACTION = 6
 ONE = 1 << FRACTION
-HEIGHT = 7  # levels above the voxels that every tree has; trees are anchored modulo 2**HEIGHT
+HEIGHT = 7  # levels above the voxels that every tree has; trees are aligned modulo 2**HEIGHT
 _FINEST_GRID, _GRID_BITS = 4, 6  # the dense grid's level, and the most bits that it has on each axis
 _SPREAD = np.array([int(f"{value:b}", 8) for value in range(1 << _GRID_BITS)])
 
@@ -140,11 +140,11 @@ def _empty_level(size: int, first: Tensor, children: Tensor) -> Level:
 
 
 class Octree:
-    """The tree over `voxels` (N, 3) int32 and `colours` (N, 3) int16, with cell boundaries through `anchor`."""
+    """The tree over `voxels` (N, 3) int32 and `colours` (N, 3) int16, with cell boundaries through `corner`."""
 
-    def __init__(self, voxels: Tensor, colours: Tensor, anchor: tuple[int, ...] = (0, 0, 0)) -> None:
+    def __init__(self, voxels: Tensor, colours: Tensor, corner: tuple[int, ...] = (0, 0, 0)) -> None:
         self.low = tuple(int(column.min()) for column in voxels.T)
-        self.origin = tuple(low - (low - at) % 2**HEIGHT for low, at in zip(self.low, anchor, strict=True))
+        self.origin = tuple(low - (low - at) % 2**HEIGHT for low, at in zip(self.low, corner, strict=True))
         keys = voxels.new_empty(len(voxels), dtype=torch.int64)
         _morton(len(voxels), voxels, self.origin, keys)
         keys, order = keys.sort(stable=True)

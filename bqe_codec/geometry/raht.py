@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.buffers import recycled
-from bqe_codec.geometry.kernel import Array, Kernel, Span, wide
 from bqe_codec.geometry.octree import OCTANTS, ONE, STENCIL, TAPS, VIA_OCTANT, Octree
 from bqe_codec.geometry.solve import clamp, isqrt
+from bqe_codec.kernels.buffers import recycled
+from bqe_codec.kernels.kernel import Array, Kernel, Span, wide
 
 # For each octant: the 3 faces and 3 edges of its parent that it touches.
 _TOUCHED = np.array([[t for t in range(1, TAPS) if (STENCIL[t] * (2 * o - 1) >= 0).all()] for o in OCTANTS])

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, ScratchKernel, Span, natural, wide
 from bqe_codec.geometry.lookup import (
     FULL_WEIGHT,
     blocks_of,
@@ -16,6 +15,7 @@ from bqe_codec.geometry.lookup import (
     window_cell,
 )
 from bqe_codec.geometry.octree import ONE, Octree
+from bqe_codec.kernels.kernel import Array, ScratchKernel, Span, natural, wide
 
 _WEIGHT_SHIFT = 6
 _FULL = FULL_WEIGHT >> _WEIGHT_SHIFT

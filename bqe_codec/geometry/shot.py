@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.buffers import recycled
-from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.lookup import BLOCK
 from bqe_codec.geometry.motion import Step, Tracker
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.recolour import recolour
+from bqe_codec.kernels.buffers import recycled
+from bqe_codec.kernels.kernel import Array, Kernel, Span
 
 _STEPS = (Step(5, 4), Step(4, 4), Step(3, 3), Step(2, 3), Step(1, 2, damping=16))
 _LEAST_MATCHED = 0.3  # below this share of voxels, the other frame shows something else

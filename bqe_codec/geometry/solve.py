@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bqe_codec.geometry.kernel import inline, wide
+from bqe_codec.kernels.kernel import inline, wide
 
 Symmetric = tuple[int, int, int, int, int, int]
 Vector = tuple[int, int, int]

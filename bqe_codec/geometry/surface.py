@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.octree import ONE, TAPS, Octree
 from bqe_codec.geometry.solve import adjugate, isqrt, solve
+from bqe_codec.kernels.kernel import Array, Kernel, Span
 
 NORMAL_LENGTH = 165  # ONE / sigma, for a point-to-plane variance of 0.15 cells squared
 LUMA_SIGMA = 4

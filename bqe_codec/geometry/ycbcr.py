@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from bqe_codec.frames.colour import RGB_TO_YCBCR, YCBCR_TO_RGB, ColourSpace
-from bqe_codec.geometry.kernel import Array, Kernel, Span
 from bqe_codec.geometry.octree import ONE
+from bqe_codec.kernels.kernel import Array, Kernel, Span
 
 RGB = ColourSpace.rgb()
 _SAMPLES = 20_000

@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.conditions import condition
-from bqe_codec.codec.encoder import run_encoder, stage
-from bqe_codec.codec.in_loop import loop_variables
 from bqe_codec.frames.atomic import replacing
 from bqe_codec.frames.colour import to_8_bits
 from bqe_codec.frames.grid import bounds, to_voxels
 from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames, naming
-from bqe_codec.runtime.environment import FilterSettings
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.encoder import run_encoder, stage
+from bqe_codec.hosts.in_loop_mode import loop_variables
+from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.training.animate import Frame, animate
-from bqe_codec.training.history import compressed, faint
+from bqe_codec.training.degradation import compressed, faint
 from bqe_codec.training.recipe import Data
 from bqe_codec.training.surfaces import load_mesh, random_piece
 

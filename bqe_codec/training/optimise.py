@@ -13,7 +13,7 @@ from torch import Tensor, distributed, nn
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.sequence import naming
-from bqe_codec.model.store import read_tensors, write_tensors
+from bqe_codec.postfilter.store import read_tensors, write_tensors
 from bqe_codec.progress import progress
 from bqe_codec.training.recipe import Stage
 

@@ -17,20 +17,20 @@ from numpy.random import Generator
 from safetensors.torch import load_file
 from torch import Tensor, distributed
 
-from bqe_codec.codec.binary import Codec
-from bqe_codec.codec.conditions import condition
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import refuse_overwrite, write_whole
 from bqe_codec.frames.colour import COMPONENTS
 from bqe_codec.frames.sequence import find_frames
-from bqe_codec.model.config import Config, model_path
-from bqe_codec.model.store import build, load_model, save_model, working_dtype
+from bqe_codec.hosts.binary import Codec
+from bqe_codec.hosts.conditions import condition
+from bqe_codec.postfilter.config import Config, model_path
+from bqe_codec.postfilter.store import build, load_model, save_model, working_dtype
 from bqe_codec.progress import progress
 from bqe_codec.training.clips import Clip, make_clip
-from bqe_codec.training.default_lessons import DefaultLessons
-from bqe_codec.training.lessons import Lessons
+from bqe_codec.training.default1_objective import Default1Objective
+from bqe_codec.training.objective import Objective
 from bqe_codec.training.optimise import Team, optimise
-from bqe_codec.training.paper_lessons import PaperLessons
+from bqe_codec.training.paper_objective import PaperObjective
 from bqe_codec.training.recipe import Data, Recipe, Stage
 
 _HELD_OUT = 20  # every so-manieth clip from meshes is for validation; from sequences alone, only the last
@@ -68,17 +68,17 @@ def clip_folder(data: Data, seed: int, codecs: dict[str, Codec], cache: Path) ->
     return cache / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _samples(recipe: Recipe, group: int, lessons: Lessons, cache: Path, team: Team) -> list[Path]:
+def _samples(recipe: Recipe, group: int, objective: Objective, cache: Path, team: Team) -> list[Path]:
     data, seed = recipe.data[group], recipe.seed + group
     codecs = {name: Codec.at(path) for name, path in recipe.codecs.items()}
     folder = clip_folder(data, seed, codecs, cache)
-    paths = [folder / f"{lessons.kind}-{data.targets}" / f"{i:06d}.safetensors" for i in range(data.clips)]
+    paths = [folder / f"{objective.kind}-{data.targets}" / f"{i:06d}.safetensors" for i in range(data.clips)]
     with progress("clips", len(paths), team.rank == 0) as report:
         for index in range(team.rank, len(paths), team.size):
             if not paths[index].exists():
                 if not (clip := folder / "clips" / f"{index:06d}.npz").exists():
                     make_clip(data, codecs, seed, index).save(clip)
-                lessons.prepare(Clip.load(clip), paths[index], data.targets, np.random.default_rng([seed, index, 1]))
+                objective.prepare(Clip.load(clip), paths[index], data.targets, np.random.default_rng([seed, index, 1]))
             report(index + 1)
     team.wait()
     return paths
@@ -113,8 +113,8 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")  # room for every bucket of every layer
     config, network = _starting_point(recipe, folder)
     with _team(device) as (team, device):
-        lessons = (PaperLessons if config.family == "paper" else DefaultLessons)(recipe, config, device)
-        groups = [_samples(recipe, i, lessons, cache or folder / "cache", team) for i in range(len(recipe.data))]
+        objective = (PaperObjective if config.family == "paper" else Default1Objective)(recipe, config, device)
+        groups = [_samples(recipe, i, objective, cache or folder / "cache", team) for i in range(len(recipe.data))]
         _claim(folder, recipe, config, groups, team)
         paths, held, spared = [], [], set[Path]()
         for data, group in zip(recipe.data, groups, strict=True):
@@ -123,7 +123,7 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
             spared.update(group if data.estimator_only else ())
         learned = sorted(set(paths) - set(held))
         taught, checked = (
-            [path for path in part if path not in spared and lessons.teaches(int(load_file(path)["qp"]))]
+            [path for path in part if path not in spared and objective.teaches(int(load_file(path)["qp"]))]
             for part in (learned, held)
         )
         if not taught:
@@ -141,20 +141,22 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
 
         def estimator_loss(rng: Generator) -> Tensor:
             with precision():
-                return lessons.estimator_loss(network, learned, rng)
+                return objective.estimator_loss(network, learned, rng)
 
         def network_loss(rng: Generator) -> Tensor:
             with precision():
-                return lessons.loss(*lessons.errors(network, taught[rng.integers(len(taught))], rng))
+                return objective.loss(*objective.errors(network, taught[rng.integers(len(taught))], rng))
 
         def estimator_score() -> dict[str, float]:
             return {
-                "cross_entropy": float(np.mean([float(lessons.estimator_loss(network, held, rng())) for rng in draws]))
+                "cross_entropy": float(
+                    np.mean([float(objective.estimator_loss(network, held, rng())) for rng in draws])
+                )
             }
 
         def network_score() -> dict[str, float]:
             errors = [
-                lessons.errors(network, path, rng()) for path, rng in zip(checked * len(draws), draws, strict=False)
+                objective.errors(network, path, rng()) for path, rng in zip(checked * len(draws), draws, strict=False)
             ]
             gains = [10 * torch.log10((before + 1e-3) / (after + 1e-3)) for before, after in errors]
             return dict(zip(COMPONENTS, torch.stack(gains).mean(0).tolist(), strict=True)) if gains else {}
@@ -171,7 +173,7 @@ def train(recipe: Recipe, folder: Path, device: torch.device, cache: Path | None
                     print(line, file=log)
 
             steps = (
-                round(stage.epochs * sum(map(lessons.samples_in, taught)) / stage.batch)
+                round(stage.epochs * sum(map(objective.samples_in, taught)) / stage.batch)
                 if stage.epochs
                 else stage.steps
             )

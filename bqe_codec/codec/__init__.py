@@ -1,1 +1,0 @@
-"""Control of the user's codec: patching it, encoding and decoding."""

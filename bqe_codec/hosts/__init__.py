@@ -1,0 +1,1 @@
+"""The user's codec as a process: patching, conditions, encoding and decoding."""

@@ -1,0 +1,1 @@
+"""The in-loop tools, one folder for each version."""

@@ -1,1 +1,0 @@
-"""The in-loop tools. Their arithmetic is frozen by the tool version in the stream."""

@@ -1,1 +1,0 @@
-"""The BQE networks and their weights."""

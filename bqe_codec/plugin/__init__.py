@@ -1,0 +1,1 @@
+"""The Python side of the C interface in `bqe_abi.h`."""

@@ -1,0 +1,81 @@
+"""The variables that tell a patched codec where the plugin is and what to do."""
+
+import functools
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from bqe_codec.errors import BqeError
+from bqe_codec.plugin.conda import runtime_variables
+from bqe_codec.postfilter.config import NAMES, model_path
+
+ABI_VERSION = 1  # BQE_ABI_VERSION of bqe_abi.h
+
+
+@dataclass(frozen=True)
+class FilterSettings:
+    """How the post filter runs."""
+
+    model: str = "default"
+    device: str | None = None
+    threads: int | None = None
+    known_qp: bool = True  # False estimates what the stream could tell, as the paper does
+    enhance: bool = True
+    plugin: Path | None = None  # another build than the installed one
+    delay: int | None = None  # the most frames to hold back
+
+    def variables(self) -> dict[str, str]:
+        loading = {
+            "BQE_PLUGIN": (self.plugin or plugin_path()).absolute(),
+            "BQE_LIBPYTHON": libpython_path(),
+            "BQE_PYTHON": sys.executable,
+        }
+        paths = {name: str(path) for name, path in loading.items()}
+        return paths | runtime_variables(Path(sys.base_prefix)) | self.filter_variables()
+
+    def filter_variables(self) -> dict[str, str]:
+        """Every one is set, so that none lingers from an earlier `bqe env`. Empty means the default."""
+        return {
+            "BQE_MODEL": self.model if self.model in NAMES else str(model_path(self.model)),
+            "BQE_DEVICE": self.device or "",
+            "BQE_THREADS": str(self.threads or ""),
+            "BQE_KNOWN_QP": str(int(self.known_qp)),
+            "BQE_ENHANCE": str(int(self.enhance)),
+        }
+
+    @classmethod
+    def from_environment(cls) -> "FilterSettings":
+        def number(name: str, default: int) -> int:
+            if not (text := os.environ.get(name) or str(default)).isdecimal():
+                raise BqeError(f"{name} must be a whole number, not {text!r}")
+            return int(text)
+
+        model, device = os.environ.get("BQE_MODEL") or "default", os.environ.get("BQE_DEVICE") or None
+        return cls(
+            model,
+            device,
+            number("BQE_THREADS", 0) or None,
+            bool(number("BQE_KNOWN_QP", 0)),
+            bool(number("BQE_ENHANCE", 1)),
+        )
+
+
+def plugin_path() -> Path:
+    spec = importlib.util.find_spec("bqe_codec._plugin")
+    if spec is None or spec.origin is None:
+        raise BqeError("the plugin is not built: install the package with `pip install .`, and run it from there")
+    return Path(spec.origin)
+
+
+@functools.cache
+def libpython_path() -> Path:
+    from find_libpython import find_libpython
+
+    if (found := find_libpython()) is None or ".so" not in Path(found).name:
+        raise BqeError(
+            f"{sys.executable} has no shared libpython, which a codec needs to load Python: install your system's"
+            " libpython3 package, use conda-forge's Python, or build Python with --enable-shared"
+        )
+    return Path(found)

@@ -1,0 +1,1 @@
+"""The post filter: the `Enhancer`, its window, and the model families."""

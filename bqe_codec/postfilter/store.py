@@ -1,0 +1,124 @@
+"""Weights on disk: safetensors with a description, or an exported TorchScript file."""
+
+import hashlib
+import json
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from bqe_codec.errors import BqeError
+from bqe_codec.frames.atomic import replacing, write_whole
+from bqe_codec.frames.sequence import naming
+from bqe_codec.network import script
+from bqe_codec.postfilter.config import Config, model_path
+from bqe_codec.postfilter.default1.driver import Default1Driver
+from bqe_codec.postfilter.default1.network import Default1Bqe
+from bqe_codec.postfilter.driver import Driver
+from bqe_codec.postfilter.paper.driver import PaperDriver
+from bqe_codec.postfilter.paper.network import PaperBqe
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: dict[str, Any]  # the configuration as it was stored, so that new settings leave old hashes alone
+    network: Any  # eager, or scripted if it came from an export
+    sha256: str  # of the configuration and the weights
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], network: Any) -> "Model":
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+        for name, tensor in sorted(network.named_parameters()):
+            digest.update(name.encode() + tensor.detach().cpu().half().numpy().tobytes())
+        return cls(settings, network, digest.hexdigest())
+
+    @property
+    def config(self) -> Config:
+        return Config.of(self.settings)
+
+    def description(self) -> str:
+        return json.dumps({"format": FORMAT, "config": self.settings, "sha256": self.sha256})
+
+    def eager(self) -> nn.Module:
+        """A new, unscripted network with these weights."""
+        network = build(self.config)
+        network.load_state_dict(dict(self.network.named_parameters()))
+        return network
+
+    def driver(self, device: torch.device) -> Driver:
+        """Script the network and move it to `device`."""
+        network = script.script(self.network.eval()).to(device)
+        network.enhancement.to(working_dtype(device))
+        return driver_class(self.config)(self.config, network, device)
+
+
+def driver_class(config: Config) -> type[Driver]:
+    return PaperDriver if config.family == "paper" else Default1Driver
+
+
+def build(config: Config) -> nn.Module:
+    return PaperBqe(config) if config.family == "paper" else Default1Bqe(config)
+
+
+def working_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it, and float32 elsewhere."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+        native = native and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """A safetensors file's tensors and our description in it."""
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, (file.metadata() or {}).get("bqe", "")  # noqa: SIM118
+    except SafetensorError as error:
+        raise BqeError(f"not a weights file: {error}") from None
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], description: str) -> None:
+    write_whole(
+        path, safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}, {"bqe": description})
+    )
+
+
+def load_model(name: str | Path) -> Model:
+    """A shipped model or a file. Only an export, which the user has named, holds code."""
+    path = model_path(name)
+    with naming(path):
+        try:
+            network, text = script.load(path) if zipfile.is_zipfile(path) else read_tensors(path)
+            description = json.loads(text)
+            if description["format"] != FORMAT:
+                raise BqeError(f"has weights format {description['format']}, and this release reads {FORMAT}")
+            config = Config.of(description["config"])
+            if isinstance(weights := network, dict):
+                with torch.random.fork_rng(devices=[]):
+                    network = build(config)
+                network.load_state_dict(weights)
+            model = Model.of(description["config"], network)
+            if model.sha256 != description["sha256"]:
+                raise BqeError("is damaged: its weights do not match their SHA-256")
+        except (RuntimeError, ValueError, KeyError, TypeError, AttributeError):
+            raise BqeError("is not a model from `bqe train` or `bqe export`") from None
+    return model
+
+
+def save_model(path: Path, config: Config, network: nn.Module) -> None:
+    weights = {name: tensor.half() for name, tensor in network.state_dict().items()}
+    write_tensors(path, weights, Model.of(asdict(config), network).description())
+
+
+def export_model(model: Model, path: Path) -> None:
+    with replacing(path) as partial:
+        script.save(script.script(model.network.eval()), partial, model.description())
