@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from bqe_codec.cli import coding, encoding, measuring, models, setup
+from bqe_codec.cli import coding, conformance, ctc, encoding, measuring, models, setup
 from bqe_codec.errors import describe
 from bqe_codec.kernels.heap import tune_memory
 
@@ -24,7 +24,7 @@ app = typer.Typer(
 for _command in (
     *(setup.demo, setup.doctor, setup.patch, setup.env),
     *(coding.decode, coding.enhance, encoding.encode),
-    *(measuring.psnr, measuring.bdrate, measuring.ctc, measuring.conformance),
+    *(measuring.psnr, measuring.bdrate, ctc.ctc, conformance.conformance),
     *(models.train, models.export),
 ):
     app.command()(_command)
