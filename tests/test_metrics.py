@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bqe_codec.frames.ply import Cloud
 from bqe_codec.metrics import bdrate
 from bqe_codec.metrics.bdrate import Curve, bd_delta
-from bqe_codec.metrics.iwssim import iw_ssim
+from bqe_codec.metrics.iwssim import iw_ssim, projected_iw_ssim
 from bqe_codec.metrics.psnr import decibels, errors
 from tests.conftest import DATA
 from tests.helpers import write_frames
@@ -123,3 +124,42 @@ def test_mpeg_csv_gives_both_rates_for_each_sequence(compare):
     )
     assert figures["total"]["rate"] == "total bits" and -30 < figures["total"]["y"] < 0
     compare(mpeg({"a": 1}), mpeg({"b": 1}), fails="no curve for 'a'")
+
+
+def deep(cloud, peak):
+    wide = {name: np.rint(cloud.rows[name] * (peak / 255)).astype("u2") for name in cloud.colour_names}
+    return Cloud.of(cloud.positions, None, **wide)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_deep_colours_need_their_depth_and_then_give_the_8_bit_figure(bqe, clip, tmp_path, bits):
+    source, decoded = (
+        write_frames(tmp_path / name, [deep(frames[0], 2**bits - 1)])
+        for name, frames in zip("ab", clip[:2], strict=True)
+    )
+    bqe("psnr", source, decoded, fails="--bit-depth")
+    bqe("psnr", source, decoded, "--bit-depth", 9, fails="more than 9 bits")
+    expected = decibels(errors(clip[0][0], clip[1][0]))[0], projected_iw_ssim(clip[0][0], clip[1][0])
+    for other in (decoded, write_frames(tmp_path / "c", clip[1][:1])):
+        figures = json.loads(bqe("psnr", source, other, "--bit-depth", bits, "--json", "--iwssim"))
+        assert figures["y"] == pytest.approx(expected[0], abs=0.01) and figures["iwssim"] == expected[1]
+
+
+def test_deep_colours_are_measured_at_their_own_depth(clip):
+    source = deep(clip[0][0], 1000)
+    luma = decibels(errors(source, source.with_colours(source.colours + 1), 10))[0]
+    assert luma == pytest.approx(20 * np.log10(1023))
+
+
+@pytest.mark.parametrize("peaks", [(65535, 200), (200, 65535)])
+def test_a_dark_frame_does_not_pass_for_8_bits(bqe, clip, tmp_path, peaks):
+    folder = write_frames(tmp_path, [deep(clip[0][0], peak) for peak in peaks])
+    bqe("psnr", folder, folder, fails="--bit-depth")
+    assert "inf" in bqe("psnr", folder, folder, "--bit-depth", 16)
+
+
+def test_grey_has_no_chroma_error(clip):
+    grey = [frames[0].with_colours(frames[0].colours[:, [1, 1, 1]]) for frames in clip[:2]]
+    for decoded in (grey[1], Cloud(grey[1].rows[::2])):
+        y, cb, cr = decibels(errors(grey[0], decoded))
+        assert 20 < y < 50 and cb == cr == np.inf

@@ -5,20 +5,21 @@ from typing import Annotated
 
 from typer import Option
 
-from bqe_codec.cli.options import AsJson, components, show
+from bqe_codec.cli.options import AsJson, BitDepth, components, show
 
 
 def psnr(
     source: str,
     decoded: str,
     iwssim: Annotated[bool, Option("--iwssim", help="Also IW-SSIM on six projections.")] = False,
+    bit_depth: BitDepth = None,
     as_json: AsJson = False,
 ) -> None:
     """Colour PSNR as pc_error gives it: the mean of the frames' dB. Both arguments are FRAMES."""
     from bqe_codec.frames.sequence import find_frames
     from bqe_codec.metrics.sequences import compare_frames
 
-    figures = compare_frames(find_frames(source), find_frames(decoded), iwssim)
+    figures = compare_frames(find_frames(source), find_frames(decoded), iwssim, bit_depth)
     extra = f"  IW-SSIM {figures['iwssim']:.5f}" if iwssim else ""
     show(figures, f"{components(figures, '.4f', ' dB')}{extra}  (frames: {figures['frames']})", as_json)
 

@@ -13,6 +13,9 @@ ModelName = Annotated[
 Device = Annotated[str | None, Option("--device", help="cpu, cuda or cuda:N. [default: CUDA if present]")]
 Threads = Annotated[int | None, Option("--threads", min=1, max=1024, help="CPU threads. [default: one for each core]")]
 KnownQp = Annotated[bool, Option("--known-qp", help="Use the stream's QP in place of the blind estimate.")]
+BitDepth = Annotated[
+    int | None, Option("--bit-depth", min=8, max=16, help="The depth of colours that are stored in more than 8 bits.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from bqe_codec.errors import BqeError
-from bqe_codec.frames.colour import COMPONENTS, RGB_TO_YCBCR, to_8_bits
+from bqe_codec.frames.colour import COMPONENTS, RGB_TO_YCBCR, peak_of, to_8_bits
 from bqe_codec.frames.ply import Cloud
 
 _MOST_NEIGHBOURS = 30
 _EQUAL_DISTANCE = 1e-8
 _PACKED_BITS = 13  # of each coordinate, beside 24 bits of colour in one word
 _CHUNK = 1 << 16
+_MATRIX_UNIT = 10_000
+_WHOLE_MATRIX = np.rint(RGB_TO_YCBCR * _MATRIX_UNIT)
 
 
 def weighted(values: Iterable[float]) -> dict[str, float]:
@@ -27,11 +29,12 @@ def decibels(errors: np.ndarray) -> np.ndarray:
 
 
 def _mean_squares(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    moments = np.zeros((3, 3))
+    """In whole numbers up to the last step, so that an error that cancels, as grey's chroma does, is exactly 0."""
+    sums = np.zeros(3)
     for at in range(0, len(a), _CHUNK):
-        difference = a[at : at + _CHUNK].astype(np.float64) - b[at : at + _CHUNK]
-        moments += difference.T @ difference
-    return np.einsum("ci,ij,cj->c", RGB_TO_YCBCR, moments / len(a), RGB_TO_YCBCR)
+        difference = (a[at : at + _CHUNK].astype(np.float64) - b[at : at + _CHUNK]) @ _WHOLE_MATRIX.T
+        sums += np.einsum("nc,nc->c", difference, difference)
+    return sums / _MATRIX_UNIT**2 / len(a)
 
 
 def _packed(cloud: Cloud, rgb: np.ndarray, corner: list[float]) -> np.ndarray | None:
@@ -82,15 +85,23 @@ class _Merged:
         return _mean_squares(self.rgb, matched)
 
 
-def errors(source: Cloud, decoded: Cloud) -> np.ndarray:
-    """Mean squared error of Y, Cb and Cr on the scale of 8 bits: the worse of the two directions."""
+def errors(source: Cloud, decoded: Cloud, bit_depth: int | None = None) -> np.ndarray:
+    """Mean squared error of Y, Cb and Cr on the scale of 8 bits: the worse of the two directions.
+
+    Colours are rounded to 8 bits first, unless both clouds have the same greater depth.
+    """
     if not len(source.rows) or not len(decoded.rows):
         raise BqeError("an empty frame has no PSNR")
-    pairs = [(cloud, to_8_bits(cloud.colours)) for cloud in (source, decoded)]
-    if len(source.rows) == len(decoded.rows):
+    pairs = [(cloud, cloud.colours) for cloud in (source, decoded)]
+    peak, other_peak = (peak_of(rgb, bit_depth) for _, rgb in pairs)
+    if peak == other_peak > 255:
+        pairs = [(cloud, np.rint(rgb)) for cloud, rgb in pairs]
+    else:
+        peak, pairs = 255, [(cloud, to_8_bits(rgb, bit_depth)) for cloud, rgb in pairs]
+    if peak == 255 and len(source.rows) == len(decoded.rows):
         corner = [float(source.rows[axis].min()) for axis in "xyz"]
         a, b = (_packed(*pair, corner) for pair in pairs)
         if a is not None and b is not None and not ((a ^ b) >> 24).any() and np.diff(a >> 24).all():
             return _mean_squares(*(words.view("u1").reshape(-1, 8)[:, :3] for words in (a, b)))
     first, second = (_Merged.of(*pair) for pair in pairs)
-    return np.maximum(first.errors_against(second), second.errors_against(first))
+    return np.maximum(first.errors_against(second), second.errors_against(first)) * (255 / peak) ** 2

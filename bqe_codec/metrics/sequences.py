@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bqe_codec.errors import BqeError
-from bqe_codec.frames.ply import read_ply
+from bqe_codec.frames.colour import ColourScale, to_8_bits
+from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import FrameFile, naming
 from bqe_codec.metrics.psnr import decibels, errors, weighted
 from bqe_codec.progress import progress
@@ -15,20 +16,32 @@ from bqe_codec.progress import progress
 _MOST_THREADS = 8
 
 
-def compare_frames(source: list[FrameFile], decoded: list[FrameFile], iwssim: bool = False) -> dict[str, Any]:
+def compare_frames(
+    source: list[FrameFile], decoded: list[FrameFile], iwssim: bool = False, bit_depth: int | None = None
+) -> dict[str, Any]:
     if len(source) != len(decoded):
         raise BqeError(
             f"the source ({source[0].path.parent}) has {len(source)} frames and the decoded sequence {len(decoded)}"
         )
 
+    scales = ColourScale(bit_depth), ColourScale(bit_depth)
+
+    def read(file: FrameFile, scale: ColourScale) -> Cloud:
+        cloud = read_ply(file.path)
+        with naming(file.path):
+            if not len(cloud.rows):
+                raise BqeError("an empty frame has no PSNR")
+            scale.peak_of(cloud.colours)
+        return cloud
+
     def measure(a: FrameFile, b: FrameFile) -> list[float]:
-        clouds = read_ply(a.path), read_ply(b.path)
+        clouds = read(a, scales[0]), read(b, scales[1])
         with naming(f"{a.path} against {b.path}"):
-            figures: list[float] = decibels(errors(*clouds)).tolist()
+            figures: list[float] = decibels(errors(*clouds, bit_depth)).tolist()
             if iwssim:
                 from bqe_codec.metrics.iwssim import projected_iw_ssim
 
-                figures.append(projected_iw_ssim(*clouds))
+                figures.append(projected_iw_ssim(*(c.with_colours(to_8_bits(c.colours, bit_depth)) for c in clouds)))
         return figures
 
     rows = []
