@@ -94,7 +94,8 @@ class Schedule:
         shown = replace(settings, known_qp=variant.known_qp)
         if variant.enhance:
             codec.require_hook()
-        options, qps = coding.options_for(codec), sorted(variant.qps or plan.qps or coding.qps, reverse=True)
+        own = [coding.at(codec, rate, 10)[1] for rate in coding.rates(codec)]
+        options, qps = coding.options_for(codec), sorted(variant.qps or plan.qps or own, reverse=True)
         facts = variant.model_dump(exclude={"name", "sequences"})
         self.provenance["variants"][variant.name] = facts | {
             "codec": codec_name,

@@ -109,7 +109,7 @@ def _attempt(job: Encoding, staged: Staged, tools: tuple[str, ...], keep: bool, 
     contents = survey((staged.folder / STREAM).replace(coded.stream))
     if len(contents.frames) != count:
         raise BqeError(f"{job.codec.name} coded {len(contents.frames)} of {count} frames")
-    if job.condition.is_preset and (points := tuple(frame.points for frame in contents.frames)) != staged.points:
+    if job.condition.keeps_points and (points := tuple(frame.points for frame in contents.frames)) != staged.points:
         raise BqeError(f"{job.codec.name} coded {sum(points)} of {sum(staged.points)} points")
     return replace(coded, contents=contents, luma=fmean(lumas), usages=[usage])
 
