@@ -1,4 +1,4 @@
-"""Plans, job running and reports. Whole runs on the real codecs are in test_codecs.py."""
+"""Plans, job running and reports. Whole runs on the real codecs are in test_ctc_runs.py."""
 
 import csv
 import io
