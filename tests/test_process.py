@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from bqe_codec.hosts.process import HostError, run_host
 from tests.conftest import DATA
 
 STREAM = DATA / "tmc13-plain.bin"
@@ -83,8 +84,28 @@ def test_a_stopped_command_leaves_no_frame_and_no_orphan(tmp_path, number):
     assert soon(lambda: not list(tmp_path.glob("out/*")))
 
 
-def test_numpy_has_no_threads_for_a_fork_to_strand():
-    product = "import numpy, os; (x := numpy.ones((500, 500))) @ x; print(len(os.listdir('/proc/self/task')))"
-    script = f"from bqe_codec import cli; cli.main = lambda _: exec({product!r}); cli.run()"
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
+def test_the_peak_memory_is_the_hosts_own(tmp_path):
+    ballast = b"x" * (300 << 20)
+    idle, busy = (
+        run_host([sys.executable, "-S", "-c", f"b'x' * ({size} << 20)"], tmp_path, {}, 60) for size in (0, 100)
+    )
+    assert idle.peak_bytes < 30 << 20 < len(ballast) and 100 << 20 < busy.peak_bytes < 130 << 20
+
+
+def test_the_whole_log_and_the_command_come_back(tmp_path):
+    command = ("/bin/sh", "-c", "ulimit -c; seq 50000")
+    usage = run_host(command, tmp_path, {}, 60)
+    assert usage.command == command and usage.log.split() == [str(n) for n in range(50001)]  # the 0: no core dumps
+    with pytest.raises(HostError, match="exit code 2") as failure:
+        run_host(["/bin/sh", "-c", "echo last words; exit 2"], tmp_path, {}, 60)
+    assert failure.value.log == "last words\n"
+    with pytest.raises(HostError, match="No such file"):
+        run_host([tmp_path / "gone"], tmp_path, {}, 60)
+
+
+def test_starting_a_host_does_not_fork_this_process(tmp_path):
+    """A fork would end OpenBLAS's threads, and a product under way in another job would wait for ever."""
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(1))
+    run_host(["/bin/true"], tmp_path, {}, 60)
+    assert not forks

@@ -1,6 +1,5 @@
 """The `bqe` command. Each subcommand imports what it needs when it runs, so that the light ones start at once."""
 
-import os
 import signal
 import sys
 
@@ -50,8 +49,6 @@ def main(argv: list[str]) -> int:
 
 def run() -> None:
     tune_memory()
-    # Starting a codec forks, which ends OpenBLAS's threads: a product under way in another job would wait for ever.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C, unless told to carry on (nohup)
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
