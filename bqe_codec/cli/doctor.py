@@ -34,11 +34,7 @@ def _device(settings: FilterSettings) -> str:
 
     device = choose_device(settings.device)
     text = f"{device}, {str(working_dtype(device)).removeprefix('torch.')}, torch {torch.__version__}"
-    return (
-        text
-        if geometry_device(device) == device
-        else f"{text}; geometry stays on the CPU until `pip install '.[cuda]'`"
-    )
+    return text if geometry_device(device) == device else f"{text}; geometry stays on the CPU, since it needs CUDA"
 
 
 def _models(settings: FilterSettings) -> str:

@@ -1,16 +1,23 @@
 """Choosing the device and the threads."""
 
-import os
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from bqe_codec.errors import BqeError
+from bqe_codec.kernels.cores import choose_threads
+
+__all__ = ["choose_device", "choose_threads", "use_threads", "with_room"]
+
+_setting_threads = threading.Lock()
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or CUDA where there is one."""
+    """The named device, or CUDA where there is one. A GPU gets its index, since each thread has its own current one."""
     if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, colon, index = str(name).partition(":")
     if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
         raise BqeError(f"device {name!r} is unknown: use auto, cpu, cuda or cuda:N")
@@ -18,7 +25,11 @@ def choose_device(name: str | None) -> torch.device:
         raise BqeError(
             f"device {name} is not available: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
         )
-    return torch.device(str(name))
+    if kind == "cpu":
+        return torch.device("cpu")
+    if not colon and torch.cuda.is_initialized():  # before that it is 0, and asking would start CUDA
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cuda", int(index or 0))
 
 
 def with_room(device: torch.device, size: int) -> torch.device:
@@ -29,13 +40,21 @@ def with_room(device: torch.device, size: int) -> torch.device:
     return device if size < torch.cuda.mem_get_info(device)[0] + cached else torch.device("cpu")
 
 
-def choose_threads(threads: int | None) -> int:
-    if threads is not None and threads < 1:
-        raise BqeError(f"threads must be at least 1, not {threads}")
-    return threads or len(os.sched_getaffinity(0))
-
-
 def use_threads(count: int) -> None:
-    """Set the calling thread's share of the cores."""
-    torch.get_num_threads()  # makes torch apply its default now, not later over ours
-    torch.set_num_threads(count)
+    """Set the calling thread's share of the cores, and no other thread's.
+
+    torch also makes the last count that it was given the default of new threads, so a new thread puts that back.
+    """
+    with _setting_threads:
+        if torch.get_num_threads() != count:
+            default = _on_new_thread(torch.get_num_threads)
+            torch.set_num_threads(count)
+            _on_new_thread(lambda: torch.set_num_threads(default))
+
+
+def _on_new_thread(function: Callable[[], Any]) -> Any:
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    thread.join()
+    return results[0]

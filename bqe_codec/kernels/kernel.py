@@ -1,34 +1,38 @@
 """One Numba source for the CPU and CUDA.
 
 A kernel is a function `f(span, ...)` that loops `for i in range(*span)` and writes only what belongs to item `i`,
-so that its result cannot depend on how the items are shared out. It is called as `f(count, ...)` with tensors.
+so that its result cannot depend on how the items are shared out. It is called as `f(count, ...)` with tensors of one
+device, integers, floats, and tuples of these. It is compiled once for each set of types, and kept on disk.
 """
 
-import functools
-import importlib.util
 import os
+import threading
+from array import array
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
+import llvmlite
 import numpy as np
 import torch
 
-Array = Any  # a NumPy or CUDA array, as a kernel sees a tensor
+from bqe_codec.kernels import cpu, cuda
+from bqe_codec.kernels.arguments import Scratch, Type, addresses, devices_of, flatten, types_of
+from bqe_codec.kernels.cache import cached
+from bqe_codec.kernels.sources import source_digest
+
+Array = Any  # a tensor, as a kernel sees it
 wide: Any = np.int64  # what every intermediate value is
 Span = tuple[int, ...]  # the arguments of `range`
 
-_LEAST_ITEMS_PER_THREAD = 1024
-_CUDA_BLOCK = 128
-_SCRATCH = 224
-# Kernels allocate nothing, so they need no reference counts on their arrays.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_helpers: list[Callable[..., Any]] = []
+_loading = threading.Lock()
+os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that kernels call."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+    _helpers.append(function)
+    return function
 
 
 @inline
@@ -43,75 +47,62 @@ def below(value: int, limit: int) -> int:
     return wide(value) - limit >> 63
 
 
-@functools.cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(256, "bqe-kernel")  # threads start on demand
-
-
-@functools.cache
-def _cuda() -> Any:
-    os.environ.setdefault("NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS", "0")  # the octree's top levels are small
-    return importlib.import_module("numba.cuda")
-
-
-def _convert(value: Any, view: Callable[[torch.Tensor], Array]) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_convert(item, view) for item in value)
-    return view(value) if isinstance(value, torch.Tensor) else value
-
-
 class Kernel:
+    _leading: list[Type] = []  # what the function takes between its span and the caller's arguments
+
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
-        self.on_cpu = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        self.name = f"{function.__module__.rpartition('.')[2].strip('_')}_{function.__name__.strip('_')}"
+        self._identity = (function.__module__, function.__code__.co_firstlineno, function.__qualname__)
+        self._sources = source_digest(function.__module__, __name__)
+        self._loaded: dict[tuple[Any, ...], Callable[[int, bytes], None]] = {}
+        if function.__closure__:
+            raise TypeError(f"the kernel {self.name} is a closure, whose values its cache cannot see")
 
     def __call__(self, count: int, *args: Any) -> None:
-        if (device := next(arg.device for arg in args if isinstance(arg, torch.Tensor))).type == "cuda":
-            with _cuda().gpus[device.index]:  # torch and Numba share the device's default stream
-                arrays = _convert(args, lambda tensor: _cuda().as_cuda_array(tensor, sync=False))
-                self.on_cuda[count // _CUDA_BLOCK + 1, _CUDA_BLOCK](count, arrays)
-            return
-        arrays = _convert(args, torch.Tensor.numpy)
-        threads = max(1, min(torch.get_num_threads(), count // _LEAST_ITEMS_PER_THREAD))
-        first, *rest = [(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
-        others = [_workers().submit(self._run, span, arrays) for span in rest]
-        self._run(first, arrays)
-        for other in others:
-            other.result()
+        words: list[int] = []
+        kinds: list[Any] = []
+        flatten(args, words, kinds)
+        if count > 0:
+            (self._loaded.get(tuple(kinds)) or self._load(kinds))(int(count), array("q", words).tobytes())
 
-    def _run(self, span: Span, arrays: tuple[Any, ...]) -> None:
-        self.on_cpu(span, *arrays)
+    def _load(self, kinds: list[Any]) -> Callable[[int, bytes], None]:
+        if len(devices := devices_of(kinds)) != 1:
+            raise TypeError(f"the kernel {self.name} needs tensors on one device, not on {len(devices)}")
+        index, types = devices.pop(), self._leading + types_of(iter(kinds))
+        with _loading:
+            if index < 0:
+                code = self._cached("cpu", types, cpu.target(), lambda: cpu.compile_ir(self.ir(types)))
+                run = cpu.load(self.name, code)
+            else:
+                run = cuda.load(self.name, self.ptx(types), index)
+        return self._loaded.setdefault(tuple(kinds), run)
 
-    @functools.cached_property
-    def on_cuda(self) -> Any:
-        cuda = _cuda()
-        body = cuda.jit(device=True)(self._function)
+    def _cached(self, stage: str, types: list[Type], target: object, make: Callable[[], bytes]) -> bytes:
+        return cached(f"{self.name}-{stage}", (self._identity, self._sources, types, target), make)
 
-        def launch(count: int, args: tuple[Any, ...]) -> None:
-            body((cuda.grid(1), count, cuda.gridsize(1)), *args)
+    def ir(self, types: list[Type]) -> str:
+        """What both devices' code is made from."""
 
-        return cuda.jit(launch)
+        def make() -> bytes:
+            from bqe_codec.kernels.frontend import portable_ir
+
+            return portable_ir(self._function, types, _helpers)
+
+        return self._cached("ir", types, (llvmlite.__version__, cpu.target()[0]), make).decode()
+
+    def ptx(self, types: list[Type]) -> bytes:
+        return self._cached(
+            "ptx", types, cuda.TARGET, lambda: cuda.compile_ir(self.name, self.ir(types), addresses(types))
+        )
 
 
 class ScratchKernel(Kernel):
-    """A kernel `f(span, scratch, ...)`: each thread has `_SCRATCH` int32 values of its own, in its fastest memory."""
+    """A kernel `f(span, scratch, ...)`: each thread has 224 int32 values of its own, in its fastest memory."""
 
-    def _run(self, span: Span, arrays: tuple[Any, ...]) -> None:
-        self.on_cpu(span, np.empty(_SCRATCH, np.int32), *arrays)
-
-    @functools.cached_property
-    def on_cuda(self) -> Any:
-        cuda = _cuda()
-        body = cuda.jit(device=True)(self._function)
-
-        def launch(count: int, args: tuple[Any, ...]) -> None:
-            body((cuda.grid(1), count, cuda.gridsize(1)), cuda.local.array(_SCRATCH, np.int32), *args)
-
-        return cuda.jit(launch)
+    _leading = [Scratch(224)]
 
 
 def geometry_device(device: torch.device) -> torch.device:
-    """Where kernels run for a network on `device`: CUDA needs Numba's CUDA target (the `cuda` extra)."""
-    if device.type == "cuda" and importlib.util.find_spec("numba_cuda") and _cuda().is_available():
-        return device
-    return torch.device("cpu")
+    """Where kernels run for a network on `device`. ROCm's torch calls its GPUs `cuda` too, but they cannot run PTX."""
+    return torch.device("cpu") if torch.version.hip else device
