@@ -29,11 +29,6 @@ def test_golden_hash_with_other_instructions_threads_and_precision(capability, t
     assert done.stdout.strip() == GOLDEN, done.stderr
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_golden_hash_on_cuda():
-    assert digest("cuda") == GOLDEN
-
-
 def test_the_network_equals_integer_arithmetic_at_its_extremes():
     rng = np.random.default_rng(0)
     features = rng.choice([-32767, -700, -3, 0, 40, 900, 32767], (2000, len(network.KINDS)))

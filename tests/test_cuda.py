@@ -1,0 +1,105 @@
+"""CUDA gives what the CPU gives. Without a GPU, these tests run again in a process that has a pretend one."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from bqe_codec import Enhancer
+from bqe_codec.kernels.device import choose_device
+from bqe_codec.kernels.kernel import Kernel
+from tests.conftest import ROOT
+from tests.loop_digest import digest
+from tests.rehearsal import pretend
+from tests.rehearsal.events import counting
+from tests.test_kernels import check_arguments, copy
+from tests.test_loop import GOLDEN
+from tools import check_cuda
+
+on_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="runs within test_rehearsal")
+rehearsed = pytest.mark.skipif(not vars(pretend.libraries), reason="runs within test_rehearsal")
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or bool(torch.version.cuda), reason="needs a CPU build of torch")
+def test_rehearsal():
+    command = [sys.executable, "-m", "tests.rehearsal", "pytest", "-q", __file__, "-k", "not test_rehearsal"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
+
+
+@on_cuda
+def test_arguments():
+    check_arguments("cuda")
+
+
+@on_cuda
+def test_golden_hash():
+    assert digest("cuda") == GOLDEN
+
+
+@on_cuda
+def test_geometry():
+    assert check_cuda.main(10_000) == 0
+
+
+@on_cuda
+def test_the_enhancer_gives_what_it_gives_on_the_cpu(clip):
+    def enhanced(device):
+        enhancer = Enhancer(device=device, threads=2)
+        done = [colours for cloud in clip[1][:4] for colours in enhancer.push(cloud.positions, cloud.colours)]
+        return np.concatenate(done + enhancer.flush()).astype(int)
+
+    found, wanted = enhanced("cuda"), enhanced("cpu")
+    assert (wanted != np.concatenate([cloud.colours for cloud in clip[1][:4]])).mean() > 0.5
+    assert np.abs(found - wanted).max() <= 1 and (found != wanted).mean() < 0.05  # the model's floats round differently
+
+
+@on_cuda
+def test_a_gpu_is_always_named_with_its_index():
+    assert choose_device(None) == choose_device("cuda") == torch.device("cuda", 0)
+
+
+@on_cuda
+def test_tensors_on_two_devices_are_refused():
+    with pytest.raises(TypeError, match="one device"):
+        copy(3, torch.zeros(3, device="cuda"), torch.zeros(3))
+
+
+@Kernel
+def _logarithm(span, values):
+    for i in range(*span):
+        values[i] = np.log(values[i])
+
+
+@on_cuda
+def test_a_function_that_would_round_differently_is_refused():
+    with pytest.raises(TypeError, match=r"calls .*log"):
+        _logarithm(3, torch.ones(3, device="cuda"))
+
+
+@rehearsed
+def test_a_launch_leaves_its_thread_without_a_context_and_is_all_that_happens():
+    source, out = torch.arange(300.0, device="cuda"), torch.zeros(300, device="cuda")
+    with counting() as events, ThreadPoolExecutor(1) as thread:
+        thread.submit(copy, 299, source, out).result()
+        assert thread.submit(pretend.libraries.driver.rehearsal_contexts).result() == 0
+    assert events["launch"] == 1 and not events["operator"] and not events["synchronisation"]
+    assert out.tolist() == [*range(299), 0]
+
+
+@rehearsed
+def test_the_pretend_gpu_has_the_rules_of_a_real_one():
+    values = torch.arange(4, device="cuda")
+    for misuse in (values.numpy, lambda: values + torch.arange(4), lambda: values[None] @ values[:, None]):
+        with pytest.raises((TypeError, RuntimeError), match=r"(?i)cuda|same device"):
+            misuse()
+    for waiting in (values.tolist, values[0].item, values.nonzero, lambda: values[values > 1], torch.ones(2).cuda):
+        with counting() as events:
+            waiting()
+        assert events["synchronisation"] == 1, events
+    with counting() as events:
+        torch.ones(2).pin_memory().to("cuda", non_blocking=True).sort().values.sum()
+    assert events["upload"] == 1 and not events["synchronisation"], events
