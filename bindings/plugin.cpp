@@ -10,7 +10,6 @@
 #include "bqe_abi.h"
 
 namespace py = pybind11;
-using namespace py::literals;
 
 namespace {
 
@@ -31,11 +30,9 @@ py::object wrap(const bqe_frame* frame)
 {
   if (!frame)
     return py::none();
-  return session.attr("Frame")(
-    "positions"_a = rows(frame->positions, frame->points), "colours"_a = rows(frame->colours, frame->points),
-    "number"_a = frame->number, "axis_order"_a = frame->axis_order, "matrix"_a = frame->matrix,
-    "bit_depth"_a = frame->bit_depth, "fraction_bits"_a = frame->fraction_bits, "qp"_a = frame->qp,
-    "lossless"_a = bool(frame->lossless));
+  return session.attr("frame")(
+    rows(frame->positions, frame->points), rows(frame->coded, frame->points), rows(frame->output, frame->points),
+    reinterpret_cast<uintptr_t>(frame->side_info));
 }
 
 std::string describe(py::error_already_set& error)
@@ -118,14 +115,15 @@ int closeSession()
 
 const bqe_api api = {
   BQE_ABI_VERSION,
+  sizeof(bqe_api),
   [] { return lastError.c_str(); },
   openSession,
   closeSession,
   [](const bqe_frame* frame) { return guarded([=] { return session.attr("push")(wrap(frame)), 0; }); },
-  [] { return guarded([] { return session.attr("pull")().cast<int>(); }); },
+  [](bqe_points*) { return guarded([] { return session.attr("pull")().cast<int>(); }); },
   [] { return guarded([] { return session.attr("flush")(), 0; }); },
   [](const bqe_unit* unit) {
-    return guarded([=] { return session.attr("read_unit")(unit->type, py::bytes(unit->data, unit->size)).cast<int>(); });
+    return guarded([=] { return session.attr("read_unit")(unit->type, py::bytes(unit->data, unit->length)).cast<int>(); });
   },
   [](bqe_unit* unit) {
     return guarded([=] {

@@ -9,7 +9,7 @@ import tomli
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
 from bqe_codec.errors import BqeError
-from bqe_codec.postfilter.config import NAMES
+from bqe_codec.postfilter.registry import NAMES
 from bqe_codec.text import read_text
 
 

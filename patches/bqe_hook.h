@@ -6,12 +6,16 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
 #include <functional>
 #include <iostream>
+#include <map>
 #include <memory>
+#include <vector>
 
 #include "bqe_abi.h"
 
@@ -21,13 +25,18 @@
 namespace bqe {
 namespace detail {
 
+// What the slice headers have said of one frame.
+struct Notes {
+  std::vector<bqe_slice> slices;
+  double globalScale = 1, sequenceScale = 1;
+  bool trisoup = false;
+};
+
 struct State {
   const bqe_api* api = nullptr;
-  std::deque<std::function<void()>> held;  // each writes out one frame that the plugin is working on
+  std::deque<std::function<void(const bqe_points&)>> held;  // each writes out a frame that the plugin is working on
   bool emitting = false;
-  bool newFrame = true;
-  int qp = 0;
-  bool lossless = true;
+  std::map<int, Notes> notes;  // by frame number, since bi-prediction outputs frames in another order
 };
 
 inline State& state()
@@ -93,47 +102,94 @@ bool isColour(const Description& description)
   return description.attr_num_dimensions_minus1 == 2;
 }
 
+// GeS-TM's later releases have only RAHT, and no layer offsets.
 template<typename Aps>
-auto isRaw(const Aps& aps, int) -> decltype(int(aps.attr_encoding) == 3)
+auto transformOf(const Aps& aps, int) -> decltype(int(aps.attr_encoding))
 {
-  return int(aps.attr_encoding) == 3;
+  return int(aps.attr_encoding);
 }
 
 template<typename Aps>
-bool isRaw(const Aps&, long)
+int transformOf(const Aps&, long)
 {
-  return false;
+  return 0;
 }
 
-template<typename Cloud, typename Descriptions>
-bqe_frame view(const Cloud& given, const Descriptions& descriptions)
+template<typename Abh>
+auto layerOffsets(const Abh& abh, bool chroma, int) -> decltype(abh.attr_layer_qp_delta_luma)
 {
-  auto& cloud = const_cast<Cloud&>(given);  // the hosts' const accessors return copies
-  static_assert(sizeof(cloud[0]) == 12 && sizeof(cloud.getColor(0)) == 6, "points must be packed");
-  bqe_frame frame = {};
-  frame.points = cloud.getPointCount();
-  frame.axis_order = 1;
-  if (frame.points)
-    frame.positions = &cloud[0][0];
-  for (const auto& description : descriptions) {
-    if (!isColour(description) || !frame.points || !cloud.hasColors() || frame.colours)
-      continue;
-    const auto& params = description.params;
-    frame.colours = &cloud.getColor(0)[0];
-    frame.matrix = params.cicpParametersPresent ? int(params.cicp_matrix_coefficients_idx) : 0;
-    frame.bit_depth = description.bitdepth;
-    frame.fraction_bits = params.scalingParametersPresent ? params.attr_frac_bits : 0;
-    frame.qp = state().qp;
-    frame.lossless = state().lossless;
+  return chroma ? abh.attr_layer_qp_delta_chroma : abh.attr_layer_qp_delta_luma;
+}
+
+template<typename Abh>
+std::vector<int> layerOffsets(const Abh&, bool, long)
+{
+  return {};
+}
+
+// A cloud as the plugin sees it.
+struct View {
+  bqe_frame frame;
+  bqe_side_info side;
+
+  template<typename Cloud, typename Descriptions>
+  View(const Cloud& given, const Descriptions& descriptions, int number) : frame(), side()
+  {
+    auto& cloud = const_cast<Cloud&>(given);  // the hosts' const accessors return copies
+    static_assert(sizeof(cloud[0]) == 12 && sizeof(cloud.getColor(0)) == 6, "points must be packed");
+    const Notes& notes = state().notes[number];
+    frame.size = sizeof(frame);
+    frame.points = cloud.getPointCount();
+    frame.positions = frame.points ? &cloud[0][0] : nullptr;
+    frame.side_info = &side;
+    side.size = sizeof(side);
+    side.number = number;
+    side.axis_order = 1;
+    side.bit_depth = 8;  // the hosts read and write 8-bit colours, unscaled, whatever `bitdepth` says
+    side.trisoup = notes.trisoup;
+    side.position_step = 1;
+    side.geometry_scale = notes.sequenceScale / notes.globalScale;
+    side.slice_count = int32_t(notes.slices.size());
+    side.slices = notes.slices.data();
+    for (const auto& description : descriptions) {
+      if (!isColour(description) || !frame.points || !cloud.hasColors() || frame.coded)
+        continue;
+      const auto& params = description.params;
+      const bool scaled = params.scalingParametersPresent;
+      frame.coded = &cloud.getColor(0)[0];
+      side.matrix = side.output_matrix = params.cicpParametersPresent ? int(params.cicp_matrix_coefficients_idx) : 0;
+      side.chroma_zero = 1 << (description.bitdepth - 1);
+      side.fraction_bits = scaled ? params.attr_frac_bits : 0;
+      side.colour_scale = scaled ? params.attr_scale_minus1 + 1 : 1;
+      side.colour_offset = scaled ? params.attr_offset : 0;
+    }
   }
-  return frame;
+
+  View(const View&) = delete;
+};
+
+template<typename Cloud>
+void replacePoints(Cloud& cloud, const bqe_points& with)
+{
+  const Cloud decoded(cloud);
+  cloud.resize(with.points);
+  for (int64_t i = 0; i < with.points; i++) {
+    std::copy_n(with.positions + 3 * i, 3, &cloud[i][0]);
+    if (cloud.hasColors())
+      std::copy_n(with.output + 3 * i, 3, &cloud.getColor(i)[0]);
+    if (cloud.hasReflectances())
+      cloud.setReflectance(i, decoded.getReflectance(with.parents[i]));
+  }
 }
 
 inline void emitFinished()
 {
-  while (!state().held.empty() && check(api().pull())) {
+  while (!state().held.empty()) {
+    bqe_points replacement = {sizeof(bqe_points), 0, nullptr, nullptr, nullptr};
+    if (!check(api().pull(&replacement)))
+      return;
     state().emitting = true;
-    state().held.front()();
+    state().held.front()(replacement);
     state().emitting = false;
     state().held.pop_front();
   }
@@ -141,17 +197,37 @@ inline void emitFinished()
 
 }  // namespace detail
 
-// The decoder has parsed an attribute slice header.
-template<typename Description, typename Aps, typename Abh>
-void noteSlice(const Description& description, const Aps& aps, const Abh& abh)
+// An attribute slice header of frame `number` is known.
+template<typename Sps, typename Gps, typename Description, typename Aps, typename Abh, typename Point>
+void noteSlice(
+  int number, const Sps& sps, const Gps& gps, const Description& description, const Aps& aps, const Abh& abh,
+  size_t points, bool inter, const Point& rahtOrigin)
 {
-  if (!detail::isColour(description))
+  if (!detail::decoding() || !detail::isColour(description))
     return;
-  auto& state = detail::state();
-  const int qp = aps.init_qp_minus4 + 4 + (aps.aps_slice_qp_deltas_present_flag ? abh.attr_qp_delta_luma : 0);
-  state.qp = qp;
-  state.lossless = (state.lossless && !state.newFrame) || qp <= 4 || detail::isRaw(aps, 0);
-  state.newFrame = false;
+  bqe_slice slice = {};
+  slice.size = sizeof(slice);
+  slice.points = int32_t(points);
+  slice.transform = detail::transformOf(aps, 0);
+  slice.inter = inter;
+  for (int k = 0; k < 3; k++)
+    slice.raht_origin[k] = rahtOrigin[k];
+  const bool deltas = aps.aps_slice_qp_deltas_present_flag;
+  const int luma = aps.init_qp_minus4 + 4 + (deltas ? abh.attr_qp_delta_luma : 0);
+  const int chromaOffset = aps.aps_chroma_qp_offset + (deltas ? abh.attr_qp_delta_chroma : 0);
+  const auto lumaLayers = detail::layerOffsets(abh, false, 0), chromaLayers = detail::layerOffsets(abh, true, 0);
+  const auto clipped = [&](int qp) { return std::max(4, std::min(qp, 51 + 6 * (description.bitdepth - 8))); };
+  slice.layers = std::max(1, std::min(32, int(lumaLayers.size())));
+  for (int i = 0; i < slice.layers; i++) {
+    slice.luma_qp[i] = clipped(luma + (lumaLayers.empty() ? 0 : lumaLayers[i]));
+    slice.chroma_qp[i] = clipped(slice.luma_qp[i] + chromaOffset + (chromaLayers.empty() ? 0 : chromaLayers[i]));
+  }
+  auto& notes = detail::state().notes[number];
+  const decltype(sps.seqGeomScale) globalScale = sps.globalScale;
+  notes.slices.push_back(slice);
+  notes.globalScale = double(globalScale);
+  notes.sequenceScale = double(sps.seqGeomScale);
+  notes.trisoup = gps.trisoup_enabled_flag;
 }
 
 // True if the plugin has taken `unit`, which the decoder is then not to see.
@@ -166,7 +242,7 @@ bool consumes(const Unit* unit)
 
 // True if a copy of `frame` has been queued, to come back through `output` once enhanced.
 // The copy is first brought to the colours that the host would write, by the host's own `scale` and (if not null)
-// `convert`, and is labelled so that neither runs again. The enhanced colours are therefore rounded once.
+// `convert`, and is labelled so that neither runs again. The plugin also gets the colours as they were coded.
 template<typename Frame, typename Scale, typename Convert, typename Output>
 bool holds(const Frame& frame, Scale scale, Convert convert, Output output)
 {
@@ -174,28 +250,29 @@ bool holds(const Frame& frame, Scale scale, Convert convert, Output output)
   if (state.emitting || !detail::decoding())
     return false;
   auto copy = std::make_shared<Frame>(frame);
+  detail::View view(copy->cloud, copy->attrDesc, frame.frameNum);
+  view.side.axis_order = int(frame.geometry_axis_order);
+  view.side.position_step = state.notes[frame.frameNum].globalScale * (1 << frame.outputFpBits);
+  uint16_t* const colours = view.frame.output = view.frame.coded;
+  auto coded = std::make_shared<std::vector<uint16_t>>(colours, colours + (colours ? 3 * view.frame.points : 0));
+  view.frame.coded = colours ? coded->data() : nullptr;
+
   scale(copy->attrDesc, copy->cloud);
   if (convert)
     convert(copy->attrDesc, copy->cloud);
-  int extraBits = 0;
   for (auto& description : copy->attrDesc) {
     auto& matrix = description.params.cicp_matrix_coefficients_idx;
     description.params.scalingParametersPresent = false;
-    if (!detail::isColour(description))
-      continue;
-    extraBits = description.bitdepth - 8 - (int(matrix) == 8);
-    if (convert && (int(matrix) == 1 || int(matrix) == 8)) {
-      description.bitdepth = int(matrix) == 1 ? 8 : description.bitdepth - 1;
-      matrix = decltype(description.params.cicp_matrix_coefficients_idx)(0);
-    }
+    if (convert && detail::isColour(description) && (int(matrix) == 1 || int(matrix) == 8))
+      matrix = decltype(description.params.cicp_matrix_coefficients_idx)(view.side.output_matrix = 0);
   }
-  bqe_frame view = detail::view(copy->cloud, copy->attrDesc);
-  view.number = frame.frameNum;
-  view.axis_order = int(frame.geometry_axis_order);
-  view.qp -= 6 * extraBits;
-  state.newFrame = true;
-  state.held.push_back([copy, output] { output(*copy); });
-  detail::check(detail::api().push(&view));
+  state.held.push_back([copy, coded, output](const bqe_points& replacement) {
+    if (replacement.positions)
+      detail::replacePoints(copy->cloud, replacement);
+    output(*copy);
+  });
+  detail::check(detail::api().push(&view.frame));
+  state.notes.erase(frame.frameNum);
   detail::emitFinished();
   return true;
 }
@@ -221,35 +298,50 @@ void emitUnits(Callbacks* callbacks)
   while (detail::encoding() && detail::check(detail::api().emit_unit(&pending))) {
     Unit unit;
     unit.type = decltype(unit.type)(pending.type);
-    unit.assign(pending.data, pending.data + pending.size);
+    unit.assign(pending.data, pending.data + pending.length);
     callbacks->onOutputBuffer(unit);
   }
 }
 
-// `reference` has just been stored for inter prediction. Only the encoder has a `source`.
+// The decoder has stored frame `number` for inter prediction.
 template<typename Cloud, typename Sps>
-void filterReference(Cloud& reference, const Sps& sps, const Cloud* source = nullptr)
+void filterReference(int number, Cloud& reference, const Sps& sps)
 {
-  if (source ? !detail::encoding() : !detail::decoding())
+  if (!detail::decoding())
     return;
-  const bqe_frame view = detail::view(reference, sps.attributeSets);
-  const bqe_frame original = source ? detail::view(*source, sps.attributeSets) : view;
-  detail::check(detail::api().filter_reference(&view, source ? &original : nullptr));
+  const detail::View view(reference, sps.attributeSets, number);
+  detail::check(detail::api().filter_reference(&view.frame, nullptr));
+}
+
+// The encoder has. It codes a position of `source` as that times `scale`, less `origin`.
+template<typename Cloud, typename Sps, typename Point>
+void filterReference(int number, Cloud& reference, const Sps& sps, const Cloud& source, double scale, const Point& origin)
+{
+  if (detail::encoding()) {
+    Cloud moved(source);
+    for (size_t i = 0; i < moved.getPointCount(); i++)
+      for (int k = 0; k < 3; k++)
+        moved[i][k] = int32_t(std::round(moved[i][k] * scale)) - origin[k];
+    const detail::View view(reference, sps.attributeSets, number), original(moved, sps.attributeSets, number);
+    detail::check(detail::api().filter_reference(&view.frame, &original.frame));
+  }
+  detail::state().notes.erase(number);
 }
 
 // Replaces the slice's inter reference with the plugin's prediction on the slice's own points.
 template<typename Cloud, typename Sps, typename Description, typename Inter>
-void predictSlice(const Cloud& slice, const Sps& sps, const Description& description, Inter& inter, bool encoder)
+void predictSlice(
+  int number, const Cloud& slice, const Sps& sps, const Description& description, Inter& inter, bool encoder)
 {
   if (encoder ? !detail::encoding() : !detail::decoding())
     return;
   if (!detail::isColour(description) || !inter.enableAttrInterPred || !slice.getPointCount() || !slice.hasColors())
     return;
   Cloud prediction(slice);
-  const bqe_frame view = detail::view(slice, sps.attributeSets);
+  const detail::View view(slice, sps.attributeSets, number);
   if (!detail::api().predict_slice)
     detail::fail("the plugin has nothing for bqe-hook-predicts");  // `bqe` finds this marker in the binary
-  if (detail::check(detail::api().predict_slice(&view, &prediction.getColor(0)[0])))
+  if (detail::check(detail::api().predict_slice(&view.frame, &prediction.getColor(0)[0])))
     inter.referencePointCloud = prediction;
 }
 

@@ -12,6 +12,7 @@ from bqe_codec.hosts.binary import Codec
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
+HOST = "tests/native/stand_in_host.cpp"
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
@@ -38,6 +39,11 @@ def codec(request):
 @pytest.fixture(scope="session")
 def tmc13():
     return named_codec("BQE_TMC13")
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    return compile_cpp(HOST, tmp_path_factory.mktemp("host") / "host", "-std=c++11", "-Wall", "-Wextra", "-Werror")
 
 
 @pytest.fixture(scope="session")

@@ -26,11 +26,11 @@ def digest(device="cpu"):
             frame = host_frame(cloud, fraction_bits)
             if index:
                 decoder.read(write_message(Slice(True, 3 + index, ((1, 2, -1, 0), (9, -40, 0, 3)))))
-                prediction = np.empty_like(frame.colours)
+                prediction = np.empty_like(frame.coded)
                 assert decoder.predict_slice(frame, prediction)
                 found.update(prediction.tobytes())
             decoder.filter_reference(frame)
-            found.update(frame.colours.tobytes())
+            found.update(frame.coded.tobytes())
     return found.hexdigest()
 
 

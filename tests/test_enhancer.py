@@ -87,7 +87,7 @@ def test_each_frame_comes_back_once_in_order_after_the_delay(enhancer, frames):
 
 def test_the_window_narrows_for_large_frames(clip, enhancer, monkeypatch):
     source, decoded, _ = clip
-    monkeypatch.setattr("bqe_codec.postfilter.enhancer._POINTS_AHEAD", 1)
+    monkeypatch.setattr(type(enhancer._driver), "window_points", 1)
     results = [enhancer.push(cloud.positions, cloud.colours) for cloud in decoded]
     assert [len(result) for result in results] == [0, 0, 0, 1, 1, 1, 1] and len(enhancer.flush()) == 3
     assert gain(source[3], decoded[3], results[-1][0])[0] > 1
@@ -95,7 +95,7 @@ def test_the_window_narrows_for_large_frames(clip, enhancer, monkeypatch):
 
 def test_large_frames_go_through_in_turn_with_the_same_result(clip, enhancer, monkeypatch):
     overlapped = enhance_all(enhancer, clip[1][:3])
-    for module in ("postfilter.enhancer", "postfilter.default1.driver"):
+    for module in ("postfilter.pipeline", "postfilter.default1.driver"):
         monkeypatch.setattr(f"bqe_codec.{module}.LARGE_FRAME", 1)
     monkeypatch.setattr("bqe_codec.kernels.buffers._SMALLEST", 1)
     for ours, theirs in zip(enhance_all(enhancer, clip[1][:3]), overlapped, strict=True):

@@ -11,8 +11,9 @@ from bqe_codec.geometry.raht import BIN_OF_QP_0, all_residuals, spectrum
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.recolour import recolour
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.geometry.ycbcr import RGB, as_decoded, corrected, to_ycbcr
+from bqe_codec.geometry.ycbcr import RGB, as_decoded, as_words, corrected, to_ycbcr
 from bqe_codec.kernels.buffers import forget_buffers, recycled
+from bqe_codec.postfilter.default1.references import aligned_frames
 from bqe_codec.postfilter.paper.patches import PATCH, nearest_colours, patches
 
 seeds = st.integers(0, 2**32)
@@ -70,10 +71,10 @@ def test_colour_spaces_agree_and_invert(seed, label):
         (8, 9): np.c_[b + (orange >> 1) + (green >> 1), green + 256, orange + 256],
     }[label].astype(np.uint16)
     np.testing.assert_allclose(to_ycbcr(stored, space), to_ycbcr(rgb), atol=ONE)
-    change, same = torch.tensor(rng.uniform(-4, 4, (50, 3)), dtype=torch.float32), torch.arange(50).int()
-    np.testing.assert_array_equal(corrected(stored, space, 0 * change, same), stored)
-    moved = to_ycbcr(corrected(stored, space, change, same), space) - to_ycbcr(stored, space)
-    np.testing.assert_allclose(moved / ONE, change, atol=0.6)
+    change, same = torch.tensor(rng.integers(-4 * ONE, 4 * ONE, (50, 3))).short(), torch.arange(50).int()
+    np.testing.assert_array_equal(corrected(as_words(stored), space, 0 * change, same), stored)
+    moved = to_ycbcr(corrected(as_words(stored), space, change, same), space) - to_ycbcr(stored, space)
+    np.testing.assert_allclose(moved / ONE, change / ONE, atol=0.6)
 
 
 def test_the_rounding_to_rgb_is_undone_only_after_a_decoder():
@@ -82,10 +83,9 @@ def test_the_rounding_to_rgb_is_undone_only_after_a_decoder():
     rgb, uncoded = np.rint((whole - (0, 128, 128)) @ YCBCR_TO_RGB.T).astype(np.uint8), rng.integers(256, size=(500, 3))
     np.testing.assert_array_equal(as_decoded(to_ycbcr(rgb)), whole * ONE)
     np.testing.assert_array_equal(as_decoded(to_ycbcr(uncoded)), to_ycbcr(uncoded))
-    change, same = rng.uniform(-1, 1, (500, 3)), torch.arange(500).int()
-    kept = (rgb @ RGB.matrix.T + RGB.offset - whole) * (0, 0.5, 0.5)
-    exact = (whole + kept + change - (0, 128, 128)) @ YCBCR_TO_RGB.T
-    result = corrected(rgb, RGB, torch.tensor(change).float(), same)
+    change, same = rng.integers(-ONE, ONE, (500, 3)), torch.arange(500).int()
+    exact = rgb + change / ONE @ YCBCR_TO_RGB.T
+    result = corrected(as_words(rgb), RGB, torch.tensor(change).short(), same)
     np.testing.assert_allclose(result, exact, atol=1)
     jointly, singly = (np.square((rounded - exact) @ RGB.matrix.T).sum(1) for rounded in (result, np.rint(exact)))
     assert (jointly < singly + 0.02).all() and jointly.mean() < 0.96 * singly.mean()
@@ -95,7 +95,7 @@ def test_motion_is_found_and_chained():
     shot, cloud = Shot(), ball(0)
     for time in range(4):
         shot.add(time, tree_of(cloud, np.array([7, -4, 3]) * time))
-    aligned = shot.aligned(0, (1, 3), (1,))
+    aligned = aligned_frames(shot, 0, (1, 3), (1,))
     error = (aligned[..., 0] - shot.trees[0].levels[0].colour[:, 0]).abs().float().mean(1) / ONE
     assert error[0] < 0.5 and error[1] < 1 and error[2] > 20
 
@@ -104,7 +104,7 @@ def test_far_frames_are_averaged_into_the_outer_references():
     shot, cloud = Shot(), ball(0, 30)
     for time, level in enumerate((0, 10, 20, 50, 80)):
         shot.add(time, tree_of(cloud.with_colours(np.full_like(cloud.colours, level))))
-    aligned = shot.aligned(0, (-2, -1, 1, 2), (), pooled=(2, 2))
+    aligned = aligned_frames(shot, 0, (-2, -1, 1, 2), (), pooled=(2, 2))
     assert (aligned[..., 0].median(1).values / ONE).tolist() == pytest.approx([0, 0, 10, 50], abs=0.05)
 
 
@@ -112,7 +112,7 @@ def test_an_unrelated_frame_lends_nothing():
     shot = Shot()
     for time, shift in enumerate((0, 400, 0)):
         shot.add(time, tree_of(ball(0), shift))
-    assert not shot.aligned(0, (1, 2), (1,)).any()
+    assert not aligned_frames(shot, 0, (1, 2), (1,)).any()
 
 
 @pytest.mark.parametrize("shift", [(0, 0, 0), (5, 18, 27)])

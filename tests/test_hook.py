@@ -1,29 +1,28 @@
 """The hook header and the plugin, in the stand-in host."""
 
+import csv
 import sysconfig
+from dataclasses import replace
 
 import numpy as np
 import pybind11
 import pytest
 
 from bqe_codec.frames.colour import RGB_TO_YCBCR, ColourSpace
+from bqe_codec.frames.side_info import SliceInfo, Transform
 from bqe_codec.inloop.settings import LoopSettings
-from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.plugin.environment import FilterSettings, plugin_path
+from bqe_codec.plugin.recording import recorded
 from bqe_codec.postfilter.guidance import blend
 from bqe_codec.stream.guide import Activation, Guide, model_id, write_guide
 from bqe_codec.stream.units import LOOP, USER_DATA
-from tests.conftest import compile_cpp
+from tests.conftest import HOST, compile_cpp
 from tests.helpers import enhance_all, gain
 from tests.stand_in import REFERENCE, SLICE, UNIT, frame, run, unit
 
 GBR, RGB = [1, 2, 0], [2, 0, 1]
-HOST = "tests/native/stand_in_host.cpp"
 CPU = FilterSettings(device="cpu")
-
-
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    return compile_cpp(HOST, tmp_path_factory.mktemp("host") / "host", "-std=c++11", "-Wall", "-Wextra", "-Werror")
+BLIND = replace(CPU, known_qp=False)
 
 
 def as_gbr(clouds, first=0, **options):
@@ -51,7 +50,7 @@ def test_without_a_plugin_nothing_happens(host, clip, tmp_path):
 def test_sequences_of_1_2_5_and_7_frames_equal_the_python_api(host, clip, enhancer, tmp_path):
     shots = {10 * count: clip[1][:count] for count in (1, 2, 5, 7)}
     records = succeeded(
-        host, tmp_path, [f for first, shot in shots.items() for f in as_gbr(shot, first)], CPU.variables()
+        host, tmp_path, [f for first, shot in shots.items() for f in as_gbr(shot, first)], BLIND.variables()
     )
     wanted = [
         (first + i, shot[i], c) for first, shot in shots.items() for i, c in enumerate(enhance_all(enhancer, shot))
@@ -72,19 +71,40 @@ def test_every_way_of_holding_colours_gains_alike(host, clip, tmp_path):
         frame(at, ycbcr(decoded) * 256, 4, matrix=1, fraction=8),
         frame(at[:, ::-1], decoded.colours[:, GBR], 6, axes=0),
         frame(at[:, [1, 2, 0]] * 2, decoded.colours[:, GBR], 8, axes=3),
-        frame(at, np.rint(decoded.colours[:, GBR] * (1023 / 255)), 10, depth=10),
+        frame(at, ycbcr(decoded), 10, matrix=1, depth=10),
         frame(at, np.c_[b + (r - b >> 1) + (green >> 1), green + 256, r - b + 256], 12, matrix=8, depth=9),
     ]
-    records = succeeded(host, tmp_path, script[:6], CPU.variables(), "convert")
-    records += succeeded(host, tmp_path, script[6:], CPU.variables())  # the stand-in cannot convert YCgCo
+    records = succeeded(host, tmp_path, script[:6], BLIND.variables(), "convert")
+    records += succeeded(host, tmp_path, script[6:], BLIND.variables())  # the stand-in cannot convert YCgCo
     results = [record.colours.astype(int) for record in records]
-    results[5] = np.rint(results[5] * (255 / 1023))
     y, green, orange = (results[6] - (0, 256, 256)).T
     b = y - (green >> 1) - (orange >> 1)
     results[6] = np.c_[green + y - (green >> 1), b, b + orange].clip(0, 255)
     gains = [gain(source, decoded, colours[:, RGB]) for colours in results]
     assert gains[0].min() > 0.3
     np.testing.assert_allclose(gains, [gains[0]] * len(gains), atol=0.04)
+
+
+def test_the_exact_colours_and_the_slice_header_reach_the_plugin(host, clip, tmp_path):
+    coded = ycbcr(clip[1][0]) * 256 + 77
+    variables = replace(CPU, enhance=False).variables() | {"BQE_RECORD": str(tmp_path)}
+    (record,) = succeeded(
+        host, tmp_path, [frame(clip[1][0].positions, coded, 3, matrix=1, fraction=8, qp=60)], variables, "convert"
+    )
+    (seen,) = recorded(tmp_path)
+    np.testing.assert_array_equal(seen.coded, coded)
+    np.testing.assert_array_equal(seen.output, record.colours)
+    assert seen.slices == (SliceInfo(len(coded), (51,), (51,), Transform.RAHT, True, (0, 0, 0)),)
+    assert (seen.number, seen.matrix, seen.output_matrix, seen.fraction_bits) == (3, 1, 0, 8)
+
+
+def test_a_plugin_can_hand_back_other_points(host, clip, tmp_path):
+    plugin = compile_cpp("tests/native/broken_plugin.cpp", tmp_path / "other.so", "-shared", "-fPIC")
+    variables = replace(CPU, enhance=False, plugin=plugin).variables()
+    variables |= {"REAL_PLUGIN": str(plugin_path()), "FAULT": "keeps-two-points"}
+    (record,) = succeeded(host, tmp_path, as_gbr(clip[1][:1]), variables)
+    np.testing.assert_array_equal(record.positions, clip[1][0].positions[:2])
+    np.testing.assert_array_equal(record.colours[:, RGB], clip[1][0].colours[:2])
 
 
 def test_lossless_colourless_and_empty_frames_pass_through(host, clip, tmp_path):
@@ -95,27 +115,39 @@ def test_lossless_colourless_and_empty_frames_pass_through(host, clip, tmp_path)
         frame(cloud.positions, None, 2),
         frame(np.empty((0, 3)), None, 3),
     ]
-    lossy, lossless, bare, empty = succeeded(host, tmp_path, script, CPU.variables())
+    lossy, lossless, bare, empty = succeeded(host, tmp_path, script, replace(CPU, log=tmp_path / "log").variables())
+    rows = list(csv.DictReader((tmp_path / "log").read_text().splitlines()))
+    assert [row["action"] for row in rows] == ["filtered", *["unchanged"] * 3] and float(rows[0]["rms_change_y"]) > 1
+    assert [row["reason"] for row in rows[:3]] == ["known QP 40", "it is lossless", "it has no colours"]
     assert (lossy.colours[:, RGB] != cloud.colours).any()
     np.testing.assert_array_equal(lossless.colours[:, RGB], cloud.colours)
     assert (len(bare.positions), len(bare.colours), len(empty.positions)) == (len(cloud.rows), 0, 0)
 
 
-def test_the_known_qp_reaches_the_model(host, clip, enhancer, tmp_path):
-    (record,) = succeeded(
-        host, tmp_path, as_gbr(clip[1][:1], qp=20), FilterSettings(device="cpu", known_qp=True).variables()
+def test_the_streams_qp_reaches_the_model(host, clip, tmp_path):
+    script = [*as_gbr(clip[1][:1], qp=clip[2]), *as_gbr(clip[1][:1], 2, qp=20)]
+    right, fine = (
+        gain(clip[0][0], clip[1][0], r.colours[:, RGB])[0] for r in succeeded(host, tmp_path, script, CPU.variables())
     )
-    np.testing.assert_array_equal(record.colours[:, RGB], enhance_all(enhancer, clip[1][:1], qp=20)[0])
+    assert right > fine + 0.5 > 0.5
 
 
 def test_guidance_scales_its_own_frames(host, clip, enhancer, tmp_path):
-    guide = write_guide(Guide(model_id(enhancer.model.sha256), Activation(2, (4, 8, 0), {1: (0, 0, 0)})))
-    clouds = clip[1][:3]
-    records = succeeded(host, tmp_path, [unit(USER_DATA, guide.payload), *as_gbr(clouds)], CPU.variables())
-    blind = enhance_all(enhancer, clouds)
-    wanted = [blend(clouds[0].colours, blind[0], (4, 8, 0), ColourSpace.rgb()), clouds[1].colours, blind[2]]
-    for record, colours in zip(records[1:], wanted, strict=True):
-        np.testing.assert_array_equal(record.colours[:, RGB], colours)
+    described = Guide(model_id(enhancer.model.sha256), None)
+    clouds, guides = clip[1][:3], (described, replace(described, activation=Activation(2, (4, 8, 0), {1: (0, 0, 0)})))
+    full, scaled = (
+        [
+            r.colours[:, RGB]
+            for r in succeeded(
+                host, tmp_path, [unit(USER_DATA, write_guide(g).payload), *as_gbr(clouds)], CPU.variables()
+            )[1:]
+        ]
+        for g in guides
+    )
+    wanted = [blend(clouds[0].colours, full[0], (4, 8, 0), ColourSpace.rgb()), clouds[1].colours, full[2]]
+    assert (full[1] != clouds[1].colours).any()
+    for ours, theirs in zip(scaled, wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize(

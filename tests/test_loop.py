@@ -54,9 +54,9 @@ def test_the_virtual_reference_follows_the_motion(clip):
     decoder.filter_reference(first := host_frame(clip[0][0]))
     moved = host_frame(clip[0][0])
     moved.positions[:] += (5, -3, 2)
-    moved.colours[:] = 0
-    assert decoder.predict_slice(moved, prediction := np.empty_like(moved.colours))
-    assert np.abs(prediction.astype(int) - first.colours).mean() < 3
+    moved.coded[:] = 0
+    assert decoder.predict_slice(moved, prediction := np.empty_like(moved.coded))
+    assert np.abs(prediction.astype(int) - first.coded).mean() < 3
 
 
 @pytest.mark.parametrize(
@@ -74,4 +74,4 @@ def test_a_stream_that_cannot_be_followed_stops(clip, messages, cause):
         for message in messages:
             decoder.read(write_message(message))
         decoder.filter_reference(frame)
-        decoder.predict_slice(frame, frame.colours.copy())
+        decoder.predict_slice(frame, frame.coded.copy())

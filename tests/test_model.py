@@ -10,18 +10,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bqe_codec import BqeError, Enhancer
+from bqe_codec.frames.decoded import DecodedFrame
 from bqe_codec.frames.ply import Cloud
+from bqe_codec.frames.side_info import SideInfo
 from bqe_codec.frames.synthetic import ball
+from bqe_codec.geometry.octree import ONE
+from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.kernels.device import with_room
 from bqe_codec.network import gather, script
 from bqe_codec.postfilter import store
 from bqe_codec.postfilter.complexity import complexity
-from bqe_codec.postfilter.config import Config, model_path
+from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default1 import layers
 from bqe_codec.postfilter.default1 import network as default1
 from bqe_codec.postfilter.default1.blind_qp import ClearestFrame, Evidence, blind_qp, pooled_qp
 from bqe_codec.postfilter.fusion import level_label
+from bqe_codec.postfilter.picture import Picture
+from bqe_codec.postfilter.registry import model_path
 from tests.helpers import enhance_all, gain
 from tests.test_geometry import tree_of
 
@@ -37,12 +43,16 @@ def shaken(config):
     return network
 
 
-def correction(config, network, qp=34.0, cloud=None):
-    shot, driver = Shot(), store.driver_class(config)(config, network, CPU)
+def correction(config, network, qp=34, cloud=None):
+    shot, driver, pictures = Shot(), store.driver_class(config)(config, network, CPU), []
     for time in range(3):
-        shot.add(time, tree_of(cloud or ball(time, 15)))
+        shown = cloud or ball(time, 15)
+        frame = DecodedFrame.of_rgb(shown.positions, shown.colours, 255, SideInfo.of_qps(len(shown.rows), qp, qp), None)
+        pictures.append(Picture.of(frame, OriginSearch(), CPU))
+        shot.add(time, pictures[-1].tree)
     with script.running():
-        return driver.correct(shot, 1, {time: driver.observe(tree) for time, tree in shot.trees.items()}, qp)()
+        seen = {time: driver.observe(picture, None) for time, picture in enumerate(pictures)}
+        return driver.decide(shot, 1, seen, pictures[1]).correction() / ONE
 
 
 ABLATIONS = [{}, {"tcca": False}, {"qe": False}, {"radius": 0}, {"radius": 1}, {"motion": False}]
@@ -58,8 +68,8 @@ def test_scripted_equals_eager_equals_training(values):
     network = shaken(config)
     eager = correction(config, network.eval())
     assert eager.abs().mean() > 0.01
-    torch.testing.assert_close(correction(config, script.script(network)), eager, atol=1e-3, rtol=1e-4)
-    torch.testing.assert_close(correction(config, network.train()), eager, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(correction(config, script.script(network)), eager, atol=1.01 / ONE, rtol=1e-4)
+    torch.testing.assert_close(correction(config, network.train()), eager, atol=1.01 / ONE, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +89,7 @@ def test_tiles_leave_no_seams(rows):
     with pytest.MonkeyPatch.context() as patch:
         for module in (default1, gather, layers):
             patch.setattr(module, "tile_rows", lambda _: rows)
-        torch.testing.assert_close(correction(Config(), network), whole, atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(correction(Config(), network), whole, atol=1.01 / ONE, rtol=1e-4)
 
 
 class Cramped:
@@ -103,7 +113,7 @@ def test_a_frame_too_large_for_its_device_goes_in_slabs_without_seams():
     cramped = Cramped(network, len(along) // 2)
     whole, pieces = (correction(Config(), n, cloud=ribbon) for n in (network, cramped))
     assert len(cramped.sizes) >= 4
-    torch.testing.assert_close(pieces, whole, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(pieces, whole, atol=1.01 / ONE, rtol=1e-4)
     with pytest.raises(BqeError, match="no room"):
         correction(Config(), Cramped(network, 100), cloud=ribbon)
 

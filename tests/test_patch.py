@@ -83,5 +83,18 @@ def test_a_bad_insertion_point_is_named_and_nothing_changes(bqe, tmp_path, name,
     assert snapshot(tmp_path) == before
 
 
+def test_an_older_hook_is_replaced(bqe, tmp_path):
+    checkout(tmp_path)
+    bqe("patch", tmp_path)
+    current = snapshot(tmp_path)
+    (tmp_path / "tmc3" / "bqe_abi.h").write_text("#define BQE_ABI_VERSION 1\n")
+    old = SKELETON["decoder.cpp"].replace(
+        "(unit);\n", "(unit);\n  bqe::noteSlice(attr_sps, attr_aps, abh);  // bqe-hook\n"
+    )
+    (tmp_path / "tmc3" / "decoder.cpp").write_text(old)
+    assert "changed bqe_abi.h, decoder.cpp" in bqe("patch", tmp_path)
+    assert snapshot(tmp_path) == current
+
+
 def test_another_folder_is_refused(bqe, tmp_path):
     bqe("patch", tmp_path, fails="not a TMC13 or GeS-TM checkout")

@@ -24,11 +24,7 @@ from bqe_codec import Enhancer  # noqa: E402
 from bqe_codec.frames.ply import Cloud, read_ply  # noqa: E402
 from bqe_codec.frames.sequence import find_frames  # noqa: E402
 from bqe_codec.frames.synthetic import ball  # noqa: E402
-from bqe_codec.geometry import (
-    motion,
-    shot,
-)
-from bqe_codec.geometry import raht_origin as anchor  # noqa: E402
+from bqe_codec.geometry import motion, raht_origin, shot  # noqa: E402
 from bqe_codec.postfilter import enhancer as runtime  # noqa: E402
 from bqe_codec.postfilter.complexity import complexity  # noqa: E402
 from bqe_codec.postfilter.default1 import driver as default_driver  # noqa: E402
@@ -37,7 +33,7 @@ from bqe_codec.postfilter.store import working_dtype  # noqa: E402
 
 # Where each stage is entered, and the bytes for each point of a solid surface that it must read and write in a frame.
 STAGES = {
-    "octree and anchor": (anchor.OriginSearch, "tree", 18 + 32 + 50),
+    "octree and origin": (raht_origin.OriginSearch, "tree", 18 + 32 + 50),
     "RAHT residuals, QE": (default_driver.Default1Driver, "observe", 20 + 30 + 11),
     "motion, 2 fields": (motion.Tracker, "estimate", 2 * 34),
     "chaining, 14 fields": (motion.Tracker, "follow", 14 * 4),

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
-from bqe_codec.plugin.environment import tune_memory
+from bqe_codec.kernels.heap import tune_memory
 
 tune_memory()
 

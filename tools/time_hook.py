@@ -11,13 +11,16 @@ import numpy as np
 from bqe_codec.frames.colour import RGB_TO_YCBCR
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames
+from bqe_codec.frames.side_info import SliceInfo, Transform
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.plugin.session import HostFrame, Session
 
 
 def as_in_the_codec(cloud: Cloud, number: int) -> HostFrame:
     ycbcr = np.rint(cloud.colours @ RGB_TO_YCBCR.T + (0, 128, 128)).clip(0, 255)
-    return HostFrame(cloud.positions.astype(np.int32), ycbcr.astype(np.uint16), number=number, matrix=1, qp=34)
+    slices = (SliceInfo(len(ycbcr), (34,), (34,), Transform.RAHT, number > 0, (0, 0, 0)),)
+    output = cloud.colours[:, [1, 2, 0]].astype(np.uint16, order="C")
+    return HostFrame(cloud.positions.astype(np.int32), ycbcr.astype(np.uint16), output, slices, number, matrix=1)
 
 
 def enhance(session: Session, frames: list[HostFrame]) -> float:

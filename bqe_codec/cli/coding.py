@@ -5,7 +5,20 @@ from typing import Annotated
 
 from typer import Option
 
-from bqe_codec.cli.options import AsJson, CodecPath, Device, Frames, KnownQp, ModelName, Out, Threads, show
+from bqe_codec.cli.options import (
+    AsJson,
+    BitDepth,
+    CodecPath,
+    Delay,
+    Device,
+    Frames,
+    KnownQp,
+    Log,
+    ModelName,
+    Out,
+    Threads,
+    show,
+)
 
 
 def _written(paths: list[Path], as_json: bool) -> None:
@@ -20,7 +33,9 @@ def decode(
     no_enhance: Annotated[
         bool, Option("--no-enhance", help="Turn off the post filter; in-loop tools still run.")
     ] = False,
-    known_qp: KnownQp = False,
+    known_qp: KnownQp = True,
+    delay: Delay = None,
+    log: Log = None,
     first_frame: Annotated[int, Option(min=0, help="The first output frame's number.")] = 0,
     model: ModelName = "default",
     device: Device = None,
@@ -28,17 +43,21 @@ def decode(
     as_json: AsJson = False,
 ) -> None:
     """Decode and enhance a stream, in the codec's own process."""
+    from bqe_codec.frames.atomic import refuse_overwrite
     from bqe_codec.hosts import decoder
     from bqe_codec.hosts.binary import Codec
     from bqe_codec.plugin.environment import FilterSettings
 
-    settings = FilterSettings(model, device, threads, known_qp, not no_enhance)
+    settings = FilterSettings(model, device, threads, known_qp, not no_enhance, delay=delay, log=log)
+    refuse_overwrite([stream], [log] if log else [])
     _written(decoder.decode(Codec.at(codec), stream, out, settings, first_frame)[0], as_json)
 
 
 def enhance(
     frames: Frames,
     out: Out,
+    delay: Delay = None,
+    bit_depth: BitDepth = None,
     model: ModelName = "default",
     device: Device = None,
     threads: Threads = None,
@@ -51,4 +70,4 @@ def enhance(
     from bqe_codec.postfilter.enhancer import Enhancer
     from bqe_codec.postfilter.files import enhance_files
 
-    _written(enhance_files(files, out, Enhancer(model, device, threads)), as_json)
+    _written(enhance_files(files, out, Enhancer(model, device, threads, delay=delay, bit_depth=bit_depth)), as_json)

@@ -15,7 +15,7 @@ from bqe_codec.hosts.decoder import decode
 from bqe_codec.hosts.encoder import STREAM, run_encoder, stage
 from bqe_codec.plugin.abi import through_plugin
 from bqe_codec.plugin.environment import ABI_VERSION, FilterSettings, libpython_path, plugin_path
-from bqe_codec.postfilter.config import NAMES
+from bqe_codec.postfilter.registry import SHIPPED
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,10 @@ def _device(settings: FilterSettings) -> str:
 def _models(settings: FilterSettings) -> str:
     from bqe_codec.postfilter.store import load_model
 
-    return ", ".join(f"{name} ({load_model(name).sha256[:12]})" for name in dict.fromkeys((*NAMES, settings.model)))
+    return ", ".join(
+        f"{name} ({load_model(name).sha256[:12]})"
+        for name in dict.fromkeys((*(spec.name for spec in SHIPPED), settings.model))
+    )
 
 
 def _plugin(settings: FilterSettings) -> str:

@@ -44,7 +44,7 @@ def export(
     """Write a model's network as one self-contained TorchScript file."""
     from bqe_codec.frames.atomic import refuse_overwrite
     from bqe_codec.postfilter.complexity import complexity
-    from bqe_codec.postfilter.config import model_path
+    from bqe_codec.postfilter.registry import model_path
     from bqe_codec.postfilter.store import export_model, load_model
 
     refuse_overwrite([model_path(model)], [out])

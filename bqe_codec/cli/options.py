@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -12,7 +13,11 @@ ModelName = Annotated[
 ]
 Device = Annotated[str | None, Option("--device", help="cpu, cuda or cuda:N. [default: CUDA if present]")]
 Threads = Annotated[int | None, Option("--threads", min=1, max=1024, help="CPU threads. [default: one for each core]")]
-KnownQp = Annotated[bool, Option("--known-qp", help="Use the stream's QP in place of the blind estimate.")]
+KnownQp = Annotated[
+    bool, Option("--known-qp/--blind", help="Use what the stream tells, or estimate it as the paper does.")
+]
+Delay = Annotated[int | None, Option("--delay", min=0, help="The most frames to hold back. [default: the model's]")]
+Log = Annotated[Path | None, Option("--log", metavar="CSV", help="Record what the filter did to each frame, and why.")]
 BitDepth = Annotated[
     int | None, Option("--bit-depth", min=8, max=16, help="The depth of colours that are stored in more than 8 bits.")
 ]

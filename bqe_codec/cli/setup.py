@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bqe_codec.cli.options import AsJson, CodecPath, Device, KnownQp, ModelName, Threads, components, show
+from bqe_codec.cli.options import AsJson, CodecPath, Delay, Device, KnownQp, Log, ModelName, Threads, components, show
 from bqe_codec.errors import BqeError
 
 
@@ -70,7 +70,9 @@ def patch(
 
 
 def env(
-    known_qp: KnownQp = False,
+    known_qp: KnownQp = True,
+    delay: Delay = None,
+    log: Log = None,
     model: ModelName = "default",
     device: Device = None,
     threads: Threads = None,
@@ -79,5 +81,5 @@ def env(
     """Print the variables with which a plain tmc3 call enhances: eval "$(bqe env)"."""
     from bqe_codec.plugin.environment import FilterSettings
 
-    variables = FilterSettings(model, device, threads, known_qp).variables()
+    variables = FilterSettings(model, device, threads, known_qp, delay=delay, log=log).variables()
     show(variables, "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), as_json)

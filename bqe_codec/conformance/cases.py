@@ -25,12 +25,14 @@ class Case:
     mode: str = "plain"
     attributes: tuple[str, ...] = ("color",)
     duplicates: bool = False
+    offset: int = 0  # of every coordinate
+    delay: int | None = None
     enhanced: bool = True  # False: the colours must pass through untouched
 
     def clouds(self) -> Iterator[Cloud]:
         for time in range(self.frames):
             cloud = ball(time, _RADIUS)
-            positions, rgb = cloud.positions, cloud.colours
+            positions, rgb = cloud.positions + self.offset, cloud.colours
             if self.duplicates:
                 positions, rgb = np.r_[positions, positions[::7]], np.r_[rgb, rgb[::7] ^ 3]
             others = {"refc": rgb[:, 1].astype("<u2")} if "reflectance" in self.attributes else {}
@@ -61,6 +63,10 @@ CASES = (
     Case("trisoup", condition="c1-intra", hosts=_TRISOUP),
     Case("matrix-gbr", options={"colourMatrix": 0}),
     Case("matrix-ycgco", options={"colourMatrix": 8, "internalBitdepth?": 14}),
+    Case("chroma-offset", options={"qpChromaOffset": -12}),
+    Case("layer-offsets", options={"qpLayerOffsetsLuma": "-8,-6,-4"}, hosts={"gestm": "GeS-TM has no layer offsets"}),
+    Case("ten-bits", options={"bitdepth": 10, "internalBitdepth?": 16}),
+    Case("no-delay", delay=0),
     Case("axes-zyx", options={"geometry_axis_order": 0}),
     Case("duplicates", duplicates=True, hosts={"gestm": "GeS-TM aborts on duplicate points"}),
     Case("reflectance", condition="c1-intra", attributes=("color", "reflectance"), hosts=_NO_REFLECTANCE),
@@ -69,6 +75,7 @@ CASES = (
     Case("guided", 5, options={"randomAccessPeriod": 4}, mode="guided"),
     Case("in-loop", 6, options={"randomAccessPeriod": 4}, mode="in-loop"),
     Case("in-loop-slices", options=_SLICES, mode="in-loop", qp=28),
+    Case("in-loop-negative", mode="in-loop", offset=-300),
 )
 
 

@@ -16,14 +16,16 @@ from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.decoder import run_decoder
 from bqe_codec.hosts.encoder import STREAM, run_encoder, stage
 from bqe_codec.hosts.modes import Coded, Encoding, encode_staged, frame_md5
-from bqe_codec.metrics.psnr import errors
+from bqe_codec.kernels.device import choose_device
+from bqe_codec.metrics.psnr import decibels, errors
 from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.postfilter.enhancer import Enhancer
 from bqe_codec.postfilter.files import enhance_files
 
-# The largest difference in any of R, G and B, and the largest share of values that may differ at all.
+# For floating-point models: the largest difference in R, G or B, and the largest share of values that may differ.
 OFFLINE_TOLERANCE = (1, 0.001)
 CUDA_TOLERANCE = (3, 0.1)
+_OTHER_THREADS = 3
 
 
 class NotApplicableError(Exception):
@@ -50,11 +52,19 @@ def _close(ours: list[Path], theirs: list[Path], tolerance: tuple[int, float], w
 
 class CaseRun:
     def __init__(
-        self, case: Case, job: Encoding, stock: Codec | None, enhancer: Callable[[], Enhancer], folder: Path
+        self, case: Case, job: Encoding, stock: Codec | None, enhancer: Callable[[int | None], Enhancer], folder: Path
     ) -> None:
         self._case, self._job, self._stock, self._enhancer, self._folder = case, job, stock, enhancer, folder
         self._staged = stage(((case.name, cloud) for cloud in case.clouds()), folder, job.codec)
-        self._runs = 0
+        self._settings, self._runs = replace(job.settings, delay=case.delay), 0
+
+    @property
+    def _exact(self) -> bool:
+        return self._enhancer(self._case.delay).model.config.exact
+
+    def _same(self, ours: list[Path], theirs: list[Path], tolerance: tuple[int, float], what: str) -> None:
+        """The same colours, or within `tolerance` for a floating-point model."""
+        _close(ours, theirs, (0, 0) if self._exact else tolerance, what)
 
     @functools.cached_property
     def _coded(self) -> Coded:
@@ -77,7 +87,7 @@ class CaseRun:
 
     @functools.cached_property
     def _enhanced(self) -> list[Path]:
-        return self._decode(self._job.codec, self._job.settings)
+        return self._decode(self._job.codec, self._settings)
 
     def stock(self) -> None:
         """With the plugin off, the stock binary's bytes; and a stock decoder refuses an in-loop stream."""
@@ -106,54 +116,45 @@ class CaseRun:
         _identical(self._plain, self._coded.md5s, "the encoder's reconstruction")
 
     def colours(self) -> None:
-        """Only lossy colours change; under guidance, none for the worse."""
+        """Only lossy colours change, and luma gains; under guidance, nothing is worse."""
         if not self._case.enhanced:
             _identical(self._enhanced, [frame_md5(path) for path in self._plain], "the plain decode")
             return
-        changed = False
+        gains = []
         for index, pair in enumerate(zip(self._plain, self._enhanced, strict=True)):
             before, after = map(read_ply, pair)
             same = len(before.rows) == len(after.rows) and np.array_equal(
                 after.with_colours(before.colours).rows, before.rows
             )
             _require(same, f"more than the colours of frame {index} changed")
-            changed |= not np.array_equal(before.colours, after.colours)
-            if self._case.mode == "guided":
-                source = read_ply(self._staged.source(index))
-                _require(
-                    (errors(source, after) <= errors(source, before)).all(),
-                    f"frame {index} is worse than the plain decode",
-                )
-        _require(changed, "no colour was enhanced")
+            source = read_ply(self._staged.source(index))
+            gains.append(decibels(errors(source, after)) - decibels(errors(source, before)))
+            guided = self._case.mode == "guided"
+            _require(not guided or gains[-1].min() >= 0, f"frame {index} is worse than the plain decode")
+        luma = np.mean(gains, axis=0)[0]
+        _require(luma > 0, f"luma does not gain: {luma:+.3f} dB")
 
     def offline(self) -> None:
-        """The hook equals `bqe enhance` on the plain output."""
+        """The hook with `--blind` equals `bqe enhance` on the plain output."""
         if not self._case.enhanced or self._case.mode == "guided":
             raise NotApplicableError("files do not carry what the stream says")
         files = [FrameFile(path, number) for number, path in enumerate(self._plain)]
-        _close(
-            self._enhanced,
-            enhance_files(files, self._folder / "offline", self._enhancer()),
-            OFFLINE_TOLERANCE,
-            "`bqe enhance`",
-        )
+        blind = self._decode(self._job.codec, replace(self._settings, known_qp=False))
+        enhancer = self._enhancer(self._case.delay)
+        self._same(blind, enhance_files(files, self._folder / "offline", enhancer), OFFLINE_TOLERANCE, "`bqe enhance`")
 
     def repeat(self) -> None:
-        """A second run gives the same bytes."""
-        _identical(
-            self._decode(self._job.codec, self._job.settings),
-            [frame_md5(path) for path in self._enhanced],
-            "the first run's",
-        )
+        """A second run gives the same bytes; with an integer model, even on another number of threads."""
+        settings = replace(self._settings, threads=_OTHER_THREADS) if self._exact else self._settings
+        _identical(self._decode(self._job.codec, settings), list(map(frame_md5, self._enhanced)), "the first run's")
 
     def cuda(self) -> None:
         """CUDA agrees with the CPU."""
         if not torch.cuda.is_available() or not self._case.enhanced:
             raise NotApplicableError("nothing is enhanced" if torch.cuda.is_available() else "no GPU")
-        cpu, cuda = (
-            self._decode(self._job.codec, replace(self._job.settings, device=name)) for name in ("cpu", "cuda")
-        )
-        _close(cuda, cpu, CUDA_TOLERANCE, "the CPU's")
+        other = "cpu" if choose_device(self._settings.device).type == "cuda" else "cuda"
+        theirs = self._decode(self._job.codec, replace(self._settings, device=other))
+        self._same(self._enhanced, theirs, CUDA_TOLERANCE, f"its result on {other}")
 
 
 CHECKS = (CaseRun.stock, CaseRun.recon, CaseRun.colours, CaseRun.offline, CaseRun.repeat, CaseRun.cuda)

@@ -33,7 +33,9 @@ class Suite:
             raise BqeError(f"{stock.path}: is not an unpatched {codec.name}")
         self._codec, self._stock, self._settings = codec, stock, replace(settings, plugin=plugin)
         self._settings.variables()
-        self._enhancer = functools.cache(lambda: Enhancer(settings.model, settings.device, settings.threads))
+        self._enhancer = functools.cache(
+            lambda delay: Enhancer(settings.model, settings.device, settings.threads, delay=delay)
+        )
 
     def _outcomes(self, case: Case, folder: Path) -> Iterator[Outcome]:
         own = case.hosts.get(self._codec.family, {})

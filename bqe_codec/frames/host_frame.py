@@ -1,26 +1,91 @@
 """A frame in a codec's own buffers: `bqe_frame` of `bqe_abi.h`."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bqe_codec.frames.colour import ColourSpace
+from bqe_codec.frames.decoded import Colours, DecodedFrame
+from bqe_codec.frames.grid import to_voxels
+from bqe_codec.frames.limits import MAX_EXTENT
+from bqe_codec.frames.side_info import SideInfo, SliceInfo, Transform
+
 _AXES = ("zyx", "xyz", "xzy", "yzx", "zyx", "zxy", "yxz", "xyz")  # by geometry_axis_order
+_LOSSLESS_QP = 4
+_YCGCO = 8
 
 
 @dataclass(frozen=True)
 class HostFrame:
-    positions: np.ndarray | None  # (N, 3) int32 view
-    colours: np.ndarray | None  # (N, 3) uint16 view
+    """The fields are those of `bqe_frame` and `bqe_side_info`. Arrays are (N, 3) views, or None."""
+
+    positions: np.ndarray | None
+    coded: np.ndarray | None
+    output: np.ndarray | None = None
+    slices: tuple[SliceInfo, ...] = ()  # with the stream's own QPs
     number: int = 0
     axis_order: int = 1
     matrix: int = 0
+    output_matrix: int = 0
     bit_depth: int = 8
+    chroma_zero: int = 256
     fraction_bits: int = 0
-    qp: int = 0
-    lossless: bool = False
+    colour_scale: int = 1
+    colour_offset: int = 0
+    trisoup: int = 0
+    position_step: float = 1.0
+    geometry_scale: float = 1.0
 
     @property
-    def xyz(self) -> np.ndarray:
-        assert self.positions is not None
-        axes = _AXES[self.axis_order]
-        return self.positions if axes == "xyz" else self.positions.take([axes.index(axis) for axis in "xyz"], axis=1)
+    def lossless(self) -> bool:
+        """Whether some slice must stay as it is."""
+        return any(s.transform == Transform.RAW or max(s.luma_qps) <= _LOSSLESS_QP for s in self.slices)
+
+    def _space(self, matrix: int) -> ColourSpace:
+        if matrix != _YCGCO:
+            return ColourSpace.coded(matrix, self.bit_depth)
+        space, extra = ColourSpace.coded(matrix, self.bit_depth + 1), self.chroma_zero - 2**self.bit_depth
+        return ColourSpace(space.matrix, space.offset - space.matrix @ (0, extra, extra), space.peak + extra)
+
+    @property
+    def output_space(self) -> ColourSpace:
+        return self._space(self.output_matrix)
+
+    def decoded(self, blind: bool = False) -> DecodedFrame:
+        """For the post filter. If `blind`, it holds only what the host would write to a file."""
+        assert self.positions is not None and self.coded is not None and self.output is not None
+        output = Colours(self.output, self.output_space)
+        if blind or not self.slices:
+            voxels, step = to_voxels(self.positions[:, [_AXES[self.axis_order].index(axis) for axis in "xyz"]])
+            return DecodedFrame(np.ascontiguousarray(voxels), output, number=self.number, step=step)
+        voxels, step = self.positions, 1.0
+        if self.position_step != 1:
+            voxels = np.rint(voxels / self.position_step).astype(np.int32)
+        # The source itself may have lain on a coarser grid. The first few points nearly always rule that out.
+        if (
+            np.gcd.reduce(voxels[:256] - voxels[0], axis=None) != 1
+            or int(voxels.max()) - int(voxels.min()) >= MAX_EXTENT
+        ):
+            voxels, step = to_voxels(voxels)
+        whole = self._space(self.matrix)
+        matrix = whole.matrix * self.colour_scale / 2**self.fraction_bits
+        coded = replace(whole, matrix=matrix, offset=whole.offset + whole.matrix.sum(axis=1) * self.colour_offset)
+        side = self._side_info(len(voxels), step)
+        return DecodedFrame(voxels, output, Colours(self.coded, coded), side, self.number, step)
+
+    def _side_info(self, points: int, step: float) -> SideInfo:
+        slices = self.slices
+        if sum(piece.points for piece in slices) != points:  # a partial decode: only the finest QPs are safe for all
+            slices = (replace(min(slices, key=lambda piece: piece.luma_qps[-1]), points=points, raht_origin=None),)
+        shift = round(6 * math.log2(self.colour_scale * 255 / (2**self.bit_depth - 1)))
+        rescaled = (
+            replace(
+                piece,
+                luma_qps=tuple(qp + shift for qp in piece.luma_qps),
+                chroma_qps=tuple(qp + shift for qp in piece.chroma_qps),
+                raht_origin=piece.raht_origin if step == 1 else None,
+            )
+            for piece in slices
+        )
+        return SideInfo(tuple(rescaled), self.matrix, self.geometry_scale, bool(self.trisoup))

@@ -6,6 +6,8 @@ zero, and about a whole step where one was not. That tells the quality estimator
 detail was lost.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,6 +28,7 @@ Coded = tuple[Tensor, Tensor]
 SPECTRUM_LEVELS = 6
 BINS = 80  # of one QP each
 BIN_OF_QP_0 = 8
+_BIN_STARTS = [math.ceil(ONE * 2 ** ((index - BIN_OF_QP_0 - 4.5) / 6)) for index in range(1, BINS)]
 
 
 @Kernel
@@ -92,8 +95,7 @@ def spectrum(tree: Octree, coded: list[Coded]) -> Tensor:
     rows = []
     for level, (_, energy) in enumerate(coded):
         children = tree.levels[level + 1].first.diff()[:, None]
-        qp = 4 + 6 * torch.log2(energy.clamp(min=1) / ONE)
-        bins = (qp.round().long() + BIN_OF_QP_0).clamp(0, BINS - 1)
+        bins = torch.bucketize(energy, energy.new_tensor(_BIN_STARTS), right=True)
         bins += BINS * (2 * torch.arange(2, device=bins.device) + (children > 3) + 4 * (children == 1))
         rows.append(torch.bincount(bins.flatten(), minlength=8 * BINS)[: 4 * BINS].view(4, BINS))
     return torch.stack(rows).float()

@@ -13,6 +13,7 @@ from bqe_codec.kernels.kernel import Array, Kernel, Span
 
 _PERIOD = 32
 _SAMPLES = 120_000
+_UNIT = 1 << 24  # scores are whole numbers, so that every machine chooses alike
 # Row `a`: how many octree levels have a boundary just below each coordinate, for a tree that starts at `a`.
 _BOUNDARIES = np.array(
     [[((x - a | _PERIOD) & -(x - a | _PERIOD)).bit_length() for x in range(_PERIOD)] for a in range(_PERIOD)]
@@ -37,17 +38,19 @@ def block_edges(tree: Octree) -> tuple[tuple[int, ...], float]:
     out = voxels.centre.new_empty(2, len(tree) // stride, 3)
     _steps(out.shape[1], voxels.centre, voxels.colour, tree.index, stride, out)
     bins, steps = out.flatten(1)
-    total, count = (torch.bincount(bins, w, 4 * _PERIOD).view(4, -1)[:3].cpu().numpy() for w in (steps.double(), None))
-    mean = (total.sum(1, keepdims=True) + 1) / (count.sum(1, keepdims=True) + 1)
-    excess = (total / mean - count) / (count.sum(1, keepdims=True) + 1)
+    total, count = (
+        out.new_zeros(4 * _PERIOD).index_add_(0, bins, values).view(4, -1)[:3].cpu().numpy().astype(np.int64)
+        for values in (steps, torch.ones_like(steps))
+    )
+    excess = total * _UNIT // (total.sum(1, keepdims=True) + 1) - count * _UNIT // (count.sum(1, keepdims=True) + 1)
     fit = np.stack([np.roll(row, start) for row, start in zip(excess @ _BOUNDARIES.T, tree.origin, strict=True)])
 
-    def score(origin: tuple[int, ...]) -> float:
-        return float(fit[range(3), np.mod(origin, _PERIOD)].sum())
+    def score(origin: tuple[int, ...]) -> int:
+        return int(fit[range(3), np.mod(origin, _PERIOD)].sum())
 
     usual, free = max((0, 0, 0), tree.low, key=score), tuple(fit.argmax(axis=1).tolist())
-    origin = free if score(free) > 1.2 * score(usual) + 0.04 else usual
-    return origin, score(origin)
+    origin = free if 25 * score(free) > 30 * score(usual) + _UNIT else usual
+    return origin, score(origin) / _UNIT
 
 
 class OriginSearch:

@@ -1,6 +1,7 @@
 """Guided mode: measures the real decoder's filter against the source, and adds guidance to a plain stream."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,9 @@ def add_guidance(
     """Rewrite `stream` with a guidance unit after the first frame of each period that wants one."""
     from bqe_codec.postfilter.store import load_model
 
-    contents, folder, identity = survey(stream), staged.folder, model_id(load_model(settings.model).sha256)
+    model = load_model(settings.model)
+    contents, folder, identity = survey(stream), staged.folder, model_id(model.sha256)
+    settings = replace(settings, known_qp=model.config.exact, delay=None)  # as a decoder runs it under guidance
     count, guides, waiting = len(contents.frames), {}, []
 
     def keep_plain(index: int, path: Path) -> None:

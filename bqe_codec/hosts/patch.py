@@ -3,7 +3,6 @@
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from shutil import copymode
 
@@ -11,6 +10,7 @@ import tomli
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import replacing
+from bqe_codec.plugin.headers import shipped
 
 HEADERS = ("bqe_abi.h", "bqe_hook.h")
 _MARK = "  // bqe-hook"
@@ -22,15 +22,13 @@ class Insertion:
     file: str
     line: str
     function: str | None = None
-    when: str | None = None
+    when: str = ""
+    unless: str | None = None
     before: str | None = None
     after: str | None = None
 
-
-def shipped(name: str) -> bytes:
-    """A file of `patches/`, which lies inside the installed package and beside it in a source tree."""
-    inside = resources.files("bqe_codec") / "patches" / name
-    return inside.read_bytes() if inside.is_file() else (Path(__file__).parents[2] / "patches" / name).read_bytes()
+    def fits(self, text: str) -> bool:
+        return bool(re.search(self.when, text)) and not (self.unless and re.search(self.unless, text))
 
 
 def _only(pattern: str, text: str, start: int, end: int, what: str) -> re.Match[str]:
@@ -72,7 +70,7 @@ def changes(checkout: Path, undo: bool = False) -> dict[Path, bytes | None]:
     for name in dict.fromkeys(insertion.file for insertion in insertions):
         path = folder / name
         text = _OUR_LINE.sub("", path.read_bytes().decode("latin-1"))
-        own = [i for i in insertions if not undo and i.file == name and (i.when is None or re.search(i.when, text))]
+        own = [i for i in insertions if not undo and i.file == name and i.fits(text)]
         if name == "decoder.cpp" and own and not any("noteSlice" in insertion.line for insertion in own):
             raise BqeError(f"{path}: no function that parses attribute headers was found; nothing was changed")
         for at, line in sorted((_place(insertion, text, path) for insertion in own), reverse=True):

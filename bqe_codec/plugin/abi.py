@@ -4,19 +4,14 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int32, c_int64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int32
 
 import numpy as np
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.ply import Cloud
 from bqe_codec.plugin.environment import ABI_VERSION, FilterSettings, plugin_path
-
-
-class _Frame(ctypes.Structure):
-    _fields_ = [("points", c_int64), ("positions", c_void_p), ("colours", c_void_p)] + [  # type: ignore[assignment]
-        (name, c_int32) for name in ("number", "axis_order", "matrix", "bit_depth", "fraction_bits", "qp", "lossless")
-    ]
+from bqe_codec.plugin.headers import new_struct, struct
 
 
 class _Api(ctypes.Structure):
@@ -24,11 +19,12 @@ class _Api(ctypes.Structure):
 
     _fields_ = (
         ("version", c_int32),
+        ("size", c_int32),
         ("error", CFUNCTYPE(c_char_p)),
         ("open", CFUNCTYPE(c_int)),
         ("close", CFUNCTYPE(c_int)),
-        ("push", CFUNCTYPE(c_int, POINTER(_Frame))),
-        ("pull", CFUNCTYPE(c_int)),
+        ("push", CFUNCTYPE(c_int, POINTER(struct("bqe_frame")))),
+        ("pull", CFUNCTYPE(c_int, POINTER(struct("bqe_points")))),
         ("flush", CFUNCTYPE(c_int)),
     )
 
@@ -46,6 +42,7 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
 
 
 def through_plugin(clouds: list[Cloud], settings: FilterSettings) -> list[Cloud]:
+    """The frames describe no slices, so they are enhanced blind."""
     entry = ctypes.CDLL(str(plugin_path())).bqe_plugin
     entry.restype = POINTER(_Api)
     api = entry().contents
@@ -64,9 +61,15 @@ def through_plugin(clouds: list[Cloud], settings: FilterSettings) -> list[Cloud]
         check(api.open())
     try:
         for number, (positions, colours) in enumerate(buffers):
-            check(api.push(_Frame(len(colours), positions.ctypes.data, colours.ctypes.data, number, 1, 0, 8)))
+            side = new_struct("bqe_side_info", number=number, axis_order=1, bit_depth=8)
+            addresses = {
+                "positions": positions.ctypes.data,
+                "coded": colours.ctypes.data,
+                "output": colours.ctypes.data,
+            }
+            check(api.push(new_struct("bqe_frame", points=len(colours), side_info=ctypes.addressof(side), **addresses)))
         check(api.flush())
-        if not all(check(api.pull()) for _ in buffers):
+        if not all(check(api.pull(new_struct("bqe_points"))) for _ in buffers):
             raise BqeError("the plugin kept frames after the flush")
     finally:
         api.close()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from bqe_codec.errors import BqeError
 from bqe_codec.plugin.conda import runtime_variables
-from bqe_codec.postfilter.config import NAMES, model_path
+from bqe_codec.postfilter.registry import NAMES, model_path
 
-ABI_VERSION = 1  # BQE_ABI_VERSION of bqe_abi.h
+ABI_VERSION = 2  # BQE_ABI_VERSION of bqe_abi.h
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class FilterSettings:
     enhance: bool = True
     plugin: Path | None = None  # another build than the installed one
     delay: int | None = None  # the most frames to hold back
+    log: Path | None = None  # gets a line for each frame: what the filter did, and why
 
     def variables(self) -> dict[str, str]:
         loading = {
@@ -43,6 +44,8 @@ class FilterSettings:
             "BQE_THREADS": str(self.threads or ""),
             "BQE_KNOWN_QP": str(int(self.known_qp)),
             "BQE_ENHANCE": str(int(self.enhance)),
+            "BQE_DELAY": "" if self.delay is None else str(self.delay),
+            "BQE_LOG": str(self.log.absolute()) if self.log else "",
         }
 
     @classmethod
@@ -57,8 +60,10 @@ class FilterSettings:
             model,
             device,
             number("BQE_THREADS", 0) or None,
-            bool(number("BQE_KNOWN_QP", 0)),
+            bool(number("BQE_KNOWN_QP", 1)),
             bool(number("BQE_ENHANCE", 1)),
+            delay=number("BQE_DELAY", 0) if os.environ.get("BQE_DELAY") else None,
+            log=Path(log) if (log := os.environ.get("BQE_LOG")) else None,
         )
 
 

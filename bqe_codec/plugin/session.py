@@ -4,79 +4,73 @@ Importing this is quick. torch and the model load on a thread while the host dec
 """
 
 import functools
-from collections import deque
+import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.frames.host_frame import HostFrame
+from bqe_codec.frames.side_info import SliceInfo, Transform
 from bqe_codec.inloop.settings import LoopSettings
+from bqe_codec.inloop.tools import LoopTools, tools_for
 from bqe_codec.kernels.heap import tune_memory
 from bqe_codec.plugin.conda import load_linked_torch
 from bqe_codec.plugin.environment import FilterSettings
-from bqe_codec.postfilter.guidance import Guidance, blend
-from bqe_codec.stream.guide import BLIND, Strengths, read_guide
+from bqe_codec.plugin.headers import read_struct
+from bqe_codec.plugin.recording import RECORD_VARIABLE, record
+from bqe_codec.postfilter.guidance import Guidance
+from bqe_codec.stream.guide import read_guide
 from bqe_codec.stream.units import LOOP, Unit
 
 if TYPE_CHECKING:
     import torch
 
-    from bqe_codec.inloop.v1.decoder import LoopDecoder
     from bqe_codec.inloop.v1.encoder import LoopEncoder
-    from bqe_codec.postfilter.enhancer import Enhancer
-
-_NO_COLOURS = np.empty((0, 3), np.uint16)
-
-
-@dataclass(frozen=True)
-class _Held:
-    colours: np.ndarray  # the host's buffer
-    space: ColourSpace | None = None  # None: to be left as it is
-    strengths: Strengths = BLIND
+    from bqe_codec.plugin.post_loop import PostLoop
 
 
 class Session:
-    Frame = HostFrame
-
     def __init__(self) -> None:
         tune_memory()
         self._settings, self._guidance = FilterSettings.from_environment(), Guidance()
-        self._held: deque[_Held] = deque()
+        self._record_in = os.environ.get(RECORD_VARIABLE)
         self._finished = 0
-        self._loop: LoopDecoder | LoopEncoder | None = None
+        self._tools: LoopTools | None = None
+        self._encoding = False
         self._loader = ThreadPoolExecutor(1, "bqe-load")
         self._loading = self._loader.submit(self._load)
 
-    def _load(self) -> "Enhancer | None":
+    def _load(self) -> "PostLoop | None":
         load_linked_torch()
         if not self._settings.enhance:
             return None
-        from bqe_codec.postfilter.enhancer import Enhancer
+        from bqe_codec.plugin.post_loop import PostLoop
 
-        return Enhancer(self._settings.model, self._settings.device, self._settings.threads)
+        return PostLoop(self._settings, self._guidance)
+
+    @staticmethod
+    def frame(
+        positions: np.ndarray | None, coded: np.ndarray | None, output: np.ndarray | None, side_address: int
+    ) -> HostFrame:
+        side, slices = read_struct("bqe_side_info", side_address), []
+        address = side.slices
+        for _ in range(side.slice_count):
+            raw = read_struct("bqe_slice", address)
+            luma, chroma, origin = tuple(raw.luma_qp[: raw.layers]), tuple(raw.chroma_qp[: raw.layers]), raw.raht_origin
+            slices.append(SliceInfo(raw.points, luma, chroma, Transform(raw.transform), bool(raw.inter), tuple(origin)))
+            address += raw.size
+        numbers = {field.name: getattr(side, field.name) for field in fields(HostFrame) if hasattr(side, field.name)}
+        numbers["slices"] = tuple(slices)
+        return HostFrame(positions, coded, output, **numbers)
 
     def push(self, frame: HostFrame) -> None:
-        if (enhancer := self._loading.result()) is None:
-            self._finished += 1
-            return
-        guided, strengths = self._guidance.active, self._guidance.next_frame(enhancer.model.sha256)
-        if frame.colours is None or frame.positions is None or frame.lossless:
-            self._held.append(_Held(_NO_COLOURS))
-            self._store(enhancer.pass_through(_NO_COLOURS))
-            return
-        space = ColourSpace.coded(frame.matrix, frame.bit_depth)
-        qp = frame.qp if self._settings.known_qp and not guided else None  # strengths were fitted to the blind filter
-        self._held.append(_Held(frame.colours, space, strengths))
-        self._store(enhancer.push(frame.xyz, frame.colours, number=frame.number, qp=qp, space=space))
-
-    def _store(self, results: list[np.ndarray]) -> None:
-        for enhanced in results:
-            if (held := self._held.popleft()).space is not None:
-                held.colours[:] = blend(held.colours, enhanced, held.strengths, held.space)
-            self._finished += 1
+        if self._record_in:
+            record(frame, Path(self._record_in))
+        post_loop = self._loading.result()
+        self._finished += post_loop.push(frame) if post_loop else 1
 
     def pull(self) -> bool:
         ready = self._finished > 0
@@ -84,8 +78,8 @@ class Session:
         return ready
 
     def flush(self) -> None:
-        if enhancer := self._loading.result():
-            self._store(enhancer.flush())
+        if post_loop := self._loading.result():
+            self._finished += post_loop.flush()
 
     def close(self) -> None:
         self._loader.shutdown()
@@ -98,13 +92,6 @@ class Session:
         return choose_device(self._settings.device)
 
     @functools.cached_property
-    def _decoder(self) -> "LoopDecoder":
-        device = self._loop_device()
-        from bqe_codec.inloop.v1.decoder import LoopDecoder
-
-        return LoopDecoder(device)
-
-    @functools.cached_property
     def _encoder(self) -> "LoopEncoder":
         device = self._loop_device()
         from bqe_codec.inloop.v1.encoder import LoopEncoder
@@ -114,8 +101,8 @@ class Session:
     def read_unit(self, kind: int, payload: bytes) -> bool:
         unit = Unit(kind, payload)
         if kind == LOOP:
-            self._decoder.read(unit)
-            self._loop = self._decoder
+            self._tools = self._tools or tools_for(unit, self._loop_device())
+            self._tools.read(unit)
         elif self._settings.enhance and (guide := read_guide(unit)):
             self._guidance.read(guide)
         return kind == LOOP
@@ -126,9 +113,10 @@ class Session:
     def filter_reference(self, reference: HostFrame, source: HostFrame | None) -> None:
         if source is not None:
             self._encoder.filter_reference(reference, source)
-            self._loop = self._encoder
-        elif self._loop:
-            self._decoder.filter_reference(reference)
+            self._encoding = True
+        elif self._tools:
+            self._tools.filter_reference(reference)
 
     def predict_slice(self, frame: HostFrame, prediction: np.ndarray) -> bool:
-        return self._loop is not None and self._loop.predict_slice(frame, prediction)
+        predictor = self._encoder if self._encoding else self._tools
+        return predictor is not None and predictor.predict_slice(frame, prediction)

@@ -1,22 +1,13 @@
 """A model's configuration, which is stored with its weights."""
 
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 from bqe_codec.errors import BqeError
 
-SHIPPED = Path(__file__).parent / "weights"
-NAMES = ("default", "paper")
+FAMILIES = ("default", "paper")
 MAX_RADIUS = 8
 _MAX_WIDTH, _MAX_DEPTH = 1024, 16
-
-
-def model_path(name: str | Path) -> Path:
-    path = SHIPPED / f"{name}.safetensors" if name in NAMES else Path(name)
-    if not path.is_file():
-        raise BqeError(f"{name}: no such model; give a file or one of {', '.join(NAMES)}")
-    return path.absolute()
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class Config:
                 limit = _MAX_DEPTH if name == "blocks" else _MAX_WIDTH
                 valid = len(value) == len(settings[name]) and all(type(n) is int and 0 < n <= limit for n in value)
             elif valid and name in ("family", "radius"):
-                valid = value in (*NAMES, *range(MAX_RADIUS + 1))
+                valid = value in (*FAMILIES, *range(MAX_RADIUS + 1))
             if not valid:
                 raise BqeError(f"model setting {name} cannot be {given!r}")
             settings[name] = value
@@ -76,3 +67,8 @@ class Config:
     def unmoved(self) -> tuple[int, ...]:
         """Its references read in place. The adjacent ones show what inter prediction copied."""
         return (-1, 1) if self.motion or not self.radius else self.offsets
+
+    @property
+    def exact(self) -> bool:
+        """Whether the family runs in integers, and so gives the same bytes everywhere."""
+        return False

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,9 +11,17 @@ from torch import Tensor
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.postfilter.config import Config
+from bqe_codec.postfilter.picture import Picture
 
 Inputs = dict[str, list[Tensor]]
-Correction = Callable[[], Tensor]  # called once; gives (V, 3) float32 to add to YCbCr, 0..255
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What is to be done with one frame, and why."""
+
+    reason: str
+    correction: Callable[[], Tensor] | None = None  # called once; gives (V, 3) int16 `ONE`ths to add to the output
 
 
 def moved_to(inputs: Inputs, device: torch.device) -> Inputs:
@@ -23,19 +32,20 @@ class Driver(ABC):
     """Feeds a family's network, eager or scripted, from the frames of a shot."""
 
     network_share = 0.5  # of the work on the CPU; geometry is the rest
+    window_points = 12_000_000  # on each side of a frame: the window of very large frames narrows, to bound memory
 
     def __init__(self, config: Config, network: Any, device: torch.device) -> None:
         self.config, self.network, self.device = config, network, device
 
     @abstractmethod
-    def observe(self, tree: Octree) -> Any:
-        """What is worked out once for each frame, on arrival."""
+    def observe(self, picture: Picture, previous: Any) -> Any:
+        """What is worked out once for each frame, on arrival. `previous` is this for the frame before, or None."""
 
     @abstractmethod
-    def correct(self, shot: Shot, time: int, seen: dict[int, Any], qp: float | None) -> Correction | None:
-        """Do the geometry for frame `time` and return the network's part, or None to leave the frame alone.
+    def decide(self, shot: Shot, time: int, seen: dict[int, Any], picture: Picture) -> Decision:
+        """Do the geometry for frame `time`, and leave the network's part for another thread.
 
-        `seen` holds `observe`'s result for the frames of the window; `qp` replaces the estimated quality.
+        `seen` holds `observe`'s result for the frames of the window.
         """
 
     def release(self, tree: Octree) -> None:

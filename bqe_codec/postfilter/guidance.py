@@ -24,15 +24,15 @@ class Guidance:
     """Follows a stream's guidance units, and gives each output frame its strengths."""
 
     def __init__(self) -> None:
-        self._model_id: int | None = None
+        self.model_id: int | None = None
         self._activation: Activation | None = None
         self._place = 0
 
     def read(self, guide: Guide) -> None:
         if guide.model_id is not None:
-            self._model_id = guide.model_id
+            self.model_id = guide.model_id
         if guide.activation:
-            if self._model_id is None:
+            if self.model_id is None:
                 raise BqeError("the stream switches on a filter that it has not described")
             self._activation, self._place = guide.activation, 0
 
@@ -42,13 +42,9 @@ class Guidance:
         self._place += 1
         if active is None or place >= active.frames:
             return BLIND
-        if self._model_id != model_id(sha256):
+        if self.model_id != model_id(sha256):
             raise BqeError(
-                f"the stream is guided for model {self._model_id:04x} and this decoder has {model_id(sha256):04x}:"
+                f"the stream is guided for model {self.model_id:04x} and this decoder has {model_id(sha256):04x}:"
                 " name that model with --model, or decode with --no-enhance"
             )
         return active.exceptions.get(place, active.strengths)
-
-    @property
-    def active(self) -> bool:
-        return self._activation is not None and self._place < self._activation.frames

@@ -16,12 +16,13 @@ from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import replacing, write_whole
 from bqe_codec.frames.sequence import naming
 from bqe_codec.network import script
-from bqe_codec.postfilter.config import Config, model_path
+from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default1.driver import Default1Driver
 from bqe_codec.postfilter.default1.network import Default1Bqe
 from bqe_codec.postfilter.driver import Driver
 from bqe_codec.postfilter.paper.driver import PaperDriver
 from bqe_codec.postfilter.paper.network import PaperBqe
+from bqe_codec.postfilter.registry import model_path
 
 FORMAT = 1
 

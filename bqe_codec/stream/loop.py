@@ -9,6 +9,7 @@ from bqe_codec.stream.units import LOOP, Unit
 VERSION = 1
 BLOCK_LEVELS = range(4, 8)
 LARGEST_REFINEMENT = 64
+_MALFORMED = "the stream has a malformed in-loop unit"
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,23 @@ def write_message(message: Message) -> Unit:
     return Unit(LOOP, bytes(bits))
 
 
+def require_version(unit: Unit, known: tuple[int, ...]) -> int:
+    """The version of a period unit, which starts alike in every version."""
+    bits = BitReader(unit.payload, _MALFORMED)
+    if _KINDS[bits.read(2)] is not Period:
+        raise BqeError("the stream uses in-loop tools before a random access point")
+    if (version := bits.read(4)) not in known:
+        raise BqeError(f"the stream's in-loop tools have version {version}, and this release has {max(known)}")
+    return version
+
+
 def read_message(unit: Unit) -> Message:
-    bits = BitReader(unit.payload, "the stream has a malformed in-loop unit")
+    bits = BitReader(unit.payload, _MALFORMED)
     kind = _KINDS[bits.read(2)]
     message: Message
     if kind is Period:
-        if (version := bits.read(4)) != VERSION:
-            raise BqeError(f"the stream's in-loop tools have version {version}, and this release has {VERSION}")
+        bits.read(4)
+        require_version(unit, (VERSION,))
         message = Period(bool(bits.read(1)), bool(bits.read(1)), bits.read(8), bits.read(16))
     elif kind is Slice:
         message = _read_refinements(bits) if bits.read(1) else Slice(False)

@@ -18,6 +18,7 @@ from bqe_codec.geometry.ycbcr import from_whole_ycbcr
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default1.estimator import QPS
 from bqe_codec.postfilter.default1.inputs import LEVELS, network_inputs
+from bqe_codec.postfilter.default1.references import aligned_frames
 from bqe_codec.postfilter.default1.tiles import descendants, part
 from bqe_codec.postfilter.driver import Inputs, moved_to
 from bqe_codec.postfilter.fusion import soft_label
@@ -93,7 +94,7 @@ class Default1Objective(Objective):
 
     def of_target(self, shot: Shot, time: int) -> Sample:
         tree = shot.trees[time]
-        aligned = shot.aligned(time, self._stored.moved, self._stored.unmoved)
+        aligned = aligned_frames(shot, time, self._stored.moved, self._stored.unmoved)
         return {"decoded": tree.levels[0].colour, "aligned": aligned, "origin": torch.tensor(tree.origin)}
 
     def samples_in(self, path: Path) -> float:

@@ -23,7 +23,8 @@ from bqe_codec.frames.colour import COMPONENTS
 from bqe_codec.frames.sequence import find_frames
 from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.conditions import condition
-from bqe_codec.postfilter.config import Config, model_path
+from bqe_codec.postfilter.config import Config
+from bqe_codec.postfilter.registry import model_path
 from bqe_codec.postfilter.store import build, load_model, save_model, working_dtype
 from bqe_codec.progress import progress
 from bqe_codec.training.clips import Clip, make_clip

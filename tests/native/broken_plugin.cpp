@@ -17,9 +17,9 @@ static int push(const bqe_frame* frame)
   return real.push(frame);
 }
 
-static int pull()
+static int pull(bqe_points* replacement)
 {
-  const int ready = real.pull();
+  const int ready = real.pull(replacement);
   if (ready <= 0)
     return ready;
   const bqe_frame frame = held.front();
@@ -29,9 +29,13 @@ static int pull()
   if (fault == "moves-a-point" && enhancing)
     const_cast<int32_t*>(frame.positions)[0] += 1;
   if ((fault == "tints-always") || (fault == "tints-when-enhancing" && enhancing))
-    frame.colours[0] ^= 32;
+    frame.output[0] ^= 32;
   if (fault == "varies" && enhancing)
-    frame.colours[getpid() % frame.points] ^= 1;
+    frame.output[getpid() % frame.points] ^= 1;
+  if (fault == "keeps-two-points") {
+    static const int32_t parents[] = {0, 1};
+    *replacement = {sizeof(bqe_points), 2, frame.positions, frame.output, parents};
+  }
   return ready;
 }
 

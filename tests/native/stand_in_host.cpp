@@ -21,6 +21,10 @@ struct Cloud {
   std::vector<std::array<uint16_t, 3>> colours;
   size_t getPointCount() const { return positions.size(); }
   bool hasColors() const { return !colours.empty(); }
+  bool hasReflectances() const { return false; }
+  uint16_t getReflectance(size_t) const { return 0; }
+  void setReflectance(size_t, uint16_t) {}
+  void resize(size_t count) { positions.resize(count), colours.resize(hasColors() ? count : 0); }
   std::array<int32_t, 3>& operator[](size_t i) { return positions[i]; }
   std::array<uint16_t, 3>& getColor(size_t i) { return colours[i]; }
 };
@@ -29,15 +33,16 @@ struct Description {
   int attr_num_dimensions_minus1, bitdepth;
   struct {
     bool cicpParametersPresent, scalingParametersPresent;
-    int cicp_matrix_coefficients_idx, attr_frac_bits;
+    int cicp_matrix_coefficients_idx, attr_frac_bits, attr_scale_minus1, attr_offset;
   } params;
 };
 using Descriptions = std::vector<Description>;
 
-struct Frame { int frameNum, geometry_axis_order; Descriptions attrDesc; Cloud cloud; };
-struct Sps { Descriptions attributeSets; };
-struct Aps { int init_qp_minus4; bool aps_slice_qp_deltas_present_flag; };
-struct Abh { int attr_qp_delta_luma; };
+struct Frame { int frameNum, geometry_axis_order; Descriptions attrDesc; Cloud cloud; int outputFpBits; };
+struct Sps { Descriptions attributeSets; double seqGeomScale, globalScale; };
+struct Gps { bool trisoup_enabled_flag; };
+struct Aps { int init_qp_minus4; bool aps_slice_qp_deltas_present_flag; int aps_chroma_qp_offset; };
+struct Abh { int attr_qp_delta_luma, attr_qp_delta_chroma; };
 struct Inter { bool enableAttrInterPred; Cloud referencePointCloud; };
 struct Unit : std::vector<char> { int type; };
 
@@ -102,7 +107,7 @@ int main(int argc, char** argv)
   std::ifstream in(argv[1], std::ios::binary);
   const std::string mode = argc > 3 ? argv[3] : "";
   Host host{std::ofstream(argv[2], std::ios::binary), mode == "convert"};
-  Frame frame;  // reused, as the real hosts' is
+  Frame frame = {};  // reused, as the real hosts' is
   for (Header h; get(in, h), in;) {
     if (h[0] == kUnit) {
       Unit unit;
@@ -115,22 +120,25 @@ int main(int argc, char** argv)
     }
     frame.frameNum = h[2];
     frame.geometry_axis_order = h[3];
-    frame.attrDesc = {Description{2, h[5], {true, h[6] != 0, h[4], h[6]}}};
+    frame.attrDesc = {Description{2, h[5], {true, h[6] != 0, h[4], h[6], 0, 0}}};
     frame.cloud.positions.resize(h[1]);
     frame.cloud.colours.resize(h[8] ? h[1] : 0);
     get(in, frame.cloud.positions);
     get(in, frame.cloud.colours);
-    const Sps sps{frame.attrDesc};
+    const Sps sps{frame.attrDesc, 1, 1};
+    const std::array<int32_t, 3> origin = {};
     Inter inter{true, frame.cloud};
     if (h[0] == kOutput) {
-      bqe::noteSlice(frame.attrDesc[0], Aps{h[7] - 6, true}, Abh{2});
+      bqe::noteSlice(h[2], sps, Gps{false}, frame.attrDesc[0], Aps{h[7] - 6, true, 1}, Abh{2, -1}, h[1], h[2] > 0, origin);
       host.output(frame);
       continue;
     }
     if (h[0] == kSlice)
-      bqe::predictSlice(frame.cloud, sps, frame.attrDesc[0], inter, mode == "encode");
+      bqe::predictSlice(h[2], frame.cloud, sps, frame.attrDesc[0], inter, mode == "encode");
+    else if (mode == "encode")
+      bqe::filterReference(h[2], inter.referencePointCloud, sps, frame.cloud, 1, origin);
     else
-      bqe::filterReference(inter.referencePointCloud, sps, mode == "encode" ? &frame.cloud : nullptr);
+      bqe::filterReference(h[2], inter.referencePointCloud, sps);
     bqe::emitUnits<Unit>(&host);
     host.write(Kind(h[0]), frame.frameNum, inter.referencePointCloud);
   }

@@ -5,6 +5,7 @@ import torch
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.host_frame import HostFrame
+from bqe_codec.inloop.tools import LoopTools
 from bqe_codec.inloop.v1.network import network_id
 from bqe_codec.inloop.v1.predict import geometric_flow
 from bqe_codec.inloop.v1.state import LoopState
@@ -12,7 +13,7 @@ from bqe_codec.stream.loop import Checksum, Period, Slice, Switch, read_message
 from bqe_codec.stream.units import Unit
 
 
-class LoopDecoder:
+class LoopDecoder(LoopTools):
     def __init__(self, device: torch.device) -> None:
         self._device, self._next_slice = device, Slice(True)
         self._state: LoopState | None = None

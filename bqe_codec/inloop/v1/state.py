@@ -36,14 +36,14 @@ class LoopState:
         return self._crc & _CHECKSUM_MASK
 
     def tree(self, frame: HostFrame, coloured: bool = True) -> Octree:
-        if frame.positions is None or frame.colours is None or frame.bit_depth != 8 or frame.matrix != 1:
+        if frame.positions is None or frame.coded is None or frame.bit_depth != 8 or frame.matrix != 1:
             raise BqeError("the in-loop tools need frames with 8-bit BT.709 colours")
         low, high = bounds(frame.positions)
         if (high.astype(np.int64) - low).max() >= MAX_EXTENT:
             raise BqeError(f"a frame spans more than the limit of {MAX_EXTENT} voxels")
-        colours = np.zeros(frame.colours.shape, np.int16)
+        colours = np.zeros(frame.coded.shape, np.int16)
         if coloured:
-            colours[:] = np.minimum(frame.colours.astype(np.int32) << FRACTION >> frame.fraction_bits, 255 * ONE)
+            colours[:] = np.minimum(frame.coded.astype(np.int32) << FRACTION >> frame.fraction_bits, 255 * ONE)
         return Octree(torch.from_numpy(frame.positions).to(self._device), torch.from_numpy(colours).to(self._device))
 
     def _hand_over(self, colours: Tensor, tree: Octree, fraction_bits: int, into: np.ndarray) -> None:
@@ -68,9 +68,9 @@ class LoopState:
 
     def store(self, frame: HostFrame, tree: Octree, filtered: Tensor | None) -> None:
         """Make the frame the reference, here and in the host."""
-        assert frame.colours is not None
+        assert frame.coded is not None
         if filtered is not None:
-            self._hand_over(filtered, tree, frame.fraction_bits, frame.colours)
+            self._hand_over(filtered, tree, frame.fraction_bits, frame.coded)
             tree.levels[0] = replace(tree.levels[0], colour=filtered)  # coarser levels keep the unfiltered means
         tree.trim()
         self.reference = tree

@@ -1,4 +1,4 @@
-"""Runs the `default` BQE on a shot, and decides when to leave a frame alone."""
+"""Runs the `default-1` family on a shot, and decides when to leave a frame alone."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from bqe_codec.kernels.buffers import LARGE_FRAME, forget_buffers
 from bqe_codec.postfilter.default1 import gates, tiles
 from bqe_codec.postfilter.default1.blind_qp import ClearestFrame, Evidence, blind_qp
 from bqe_codec.postfilter.default1.inputs import LEVELS, network_inputs
-from bqe_codec.postfilter.driver import Correction, Driver, Inputs, moved_to
+from bqe_codec.postfilter.default1.references import aligned_frames
+from bqe_codec.postfilter.driver import Decision, Driver, Inputs, moved_to
+from bqe_codec.postfilter.floating import from_float, known_qp, mean_qp
+from bqe_codec.postfilter.picture import Picture
 
 _LEAST_POOLING_QP = 26  # below, far frames differ by more than their coding error
 _HIGHEST_QP = 56  # the network has seen none coarser
@@ -23,28 +26,34 @@ _HIGHEST_QP = 56  # the network has seen none coarser
 class Observation:
     evidence: Evidence
     coded: list[raht.Coded]  # each level's residuals, until the frame has been corrected
+    qp: float | None  # if the decoder told it
     clearest: ClearestFrame | None = None
 
 
 class Default1Driver(Driver):
-    def observe(self, tree: Octree) -> Observation:
+    def observe(self, picture: Picture, previous: Observation | None) -> Observation:
+        tree = picture.tree
         coded = raht.all_residuals(tree)
         tree.trim()
         estimate = self.network.estimate(raht.spectrum(tree, coded)[None].to(self.device))[0].cpu()
-        return Observation(Evidence(estimate, block_edges(tree)[1]), coded)
+        return Observation(Evidence(estimate, block_edges(tree)[1]), coded, known_qp(picture))
 
-    def correct(self, shot: Shot, time: int, seen: dict[int, Observation], qp: float | None) -> Correction | None:
+    def decide(self, shot: Shot, time: int, seen: dict[int, Observation], picture: Picture) -> Decision:
         tree, config, own = shot.trees[time], self.config, seen[time]
         coded, own.coded = own.coded, []
-        if qp is None:
+        qp: float
+        if own.qp is None:
             window, clearest = {at: other.evidence for at, other in seen.items()}, seen.get(time - 1, own).clearest
             qp, own.clearest = blind_qp(time, window, clearest) if config.qe else (37, None)
             if not gates.looks_coded(tree, own.evidence.edges):
-                return None
+                return Decision("it shows no mark of a codec")
+        else:
+            qp = mean_qp(own.qp, [other.qp for other in seen.values()])
+        reason = f"{'estimated' if own.qp is None else 'known'} QP {qp:.0f}"
         if not (weight := gates.strength(tree, qp, own.evidence.edges)):
-            return None
+            return Decision(f"it is too fine, sparse or small at {reason}")
         pooled = config.pooled if qp >= _LEAST_POOLING_QP else ()
-        aligned = shot.aligned(time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
+        aligned = aligned_frames(shot, time, config.moved, config.unmoved, pooled, gates.reference_screen(tree, qp))
         given = [(copy(tree), aligned, coded)]
         cells, label = tree.levels[LEVELS - 1].centre >> FRACTION + LEVELS - 1, float(min(qp, _HIGHEST_QP))
 
@@ -56,9 +65,9 @@ class Default1Driver(Driver):
             inputs = network_inputs(*given.pop())  # the largest arrays: made now, they never wait for the network
             if len(inputs["features"][0]) > LARGE_FRAME:
                 forget_buffers()
-            return tiles.within_memory(run, inputs, cells, tiles.halo(config))
+            return from_float(tiles.within_memory(run, inputs, cells, tiles.halo(config)), picture.rounding)
 
-        return correction
+        return Decision(reason, correction)
 
     def release(self, tree: Octree) -> None:
         super().release(tree)

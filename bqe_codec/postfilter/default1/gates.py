@@ -4,8 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from bqe_codec.geometry.octree import ONE, Octree
-from bqe_codec.geometry.shot import Drift, Screen
+from bqe_codec.geometry.shot import Drift
 from bqe_codec.geometry.ycbcr import from_whole_ycbcr, sampled
+from bqe_codec.postfilter.default1.references import Screen
 
 # The correction fades in between these values; at the first it is exactly zero.
 _QP = (12, 18)
@@ -32,12 +33,12 @@ def looks_coded(tree: Octree, edges: float) -> bool:
 
 def reference_screen(tree: Octree, qp: float) -> Screen:
     """Rejects frames that show something else on the same surface, and finds changes of exposure."""
-    own = sampled(tree.levels[0].colour)
+    own = sampled(tree.levels[0].colour) / ONE
     error = 3 * 2 ** ((qp - 22) / 13)  # about the most that coding leaves
     limit = max(0.7 * own.var(axis=0).sum(), 2 * error**2)
 
     def screen(colours: Tensor) -> Drift | None:
-        theirs = sampled(colours)
+        theirs = sampled(colours) / ONE
         difference = (theirs[:, :3] - own)[theirs[:, 3] > 0]
         if not len(difference) or difference.var(axis=0).sum() > limit:
             return None

@@ -11,7 +11,7 @@ LEVELS = 5
 
 
 def network_inputs(tree: Octree, aligned: Tensor, coded: list[Coded] | None = None) -> Inputs:
-    """`aligned` is from `Shot.aligned`, and `coded` each level's `residuals` if they are at hand."""
+    """`aligned` is from `aligned_frames`, and `coded` each level's `residuals` if they are at hand."""
     levels = tree.levels[:LEVELS]
     found = [node_features(tree, i, aligned[:0] if i else aligned, coded[i] if coded else None) for i in range(LEVELS)]
     features, keys = [pair[0] for pair in found], found[0][1]

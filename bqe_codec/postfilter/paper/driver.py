@@ -1,16 +1,16 @@
 """Runs the `paper` BQE on a shot, patch by patch, and averages the overlaps."""
 
-import functools
-
 import torch
 from torch import Tensor
 
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.shot import Shot
-from bqe_codec.postfilter.driver import Correction, Driver
+from bqe_codec.postfilter.driver import Decision, Driver
+from bqe_codec.postfilter.floating import from_float, known_qp, mean_qp
 from bqe_codec.postfilter.fusion import level_label
 from bqe_codec.postfilter.paper.network import NEIGHBOURS
 from bqe_codec.postfilter.paper.patches import nearest_colours, nearest_in_patches, patches
+from bqe_codec.postfilter.picture import Picture
 
 UNIT = torch.tensor([12.0, 4.0, 4.0])  # levels of Y, Cb and Cr that the network sees as 1
 _ESTIMATED_PATCHES = 64
@@ -37,11 +37,14 @@ def patch_inputs(voxels: Tensor, frames: Tensor) -> tuple[Tensor, Tensor, Tensor
 class PaperDriver(Driver):
     network_share = 1.0
 
-    def observe(self, tree: Octree) -> None:
-        return None
+    def observe(self, picture: Picture, previous: float | None) -> float | None:
+        return known_qp(picture)
 
-    def correct(self, shot: Shot, time: int, seen: dict[int, None], qp: float | None) -> Correction:
-        return functools.partial(self._run, shot.trees[time], recoloured(shot, time, self.config.radius), qp)
+    def decide(self, shot: Shot, time: int, seen: dict[int, float | None], picture: Picture) -> Decision:
+        qp = None if (own := seen[time]) is None else mean_qp(own, list(seen.values()))
+        frames = recoloured(shot, time, self.config.radius)
+        reason = "estimated quality" if qp is None else f"known QP {qp:.0f}"
+        return Decision(reason, lambda: from_float(self._run(picture.tree, frames, qp), picture.rounding))
 
     def _run(self, tree: Octree, frames: Tensor, qp: float | None) -> Tensor:
         voxels, members, radius = tree.voxels().cpu(), patches(tree), self.config.radius

@@ -1,0 +1,31 @@
+"""The decode log: for each frame, what the post filter did and why."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from bqe_codec.frames.colour import COMPONENTS, ColourSpace
+from bqe_codec.stream.guide import Strengths
+
+
+class FrameLog:
+    """Rows are written as the frames finish, so a decode that fails still leaves those before the failure."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.write_text("")
+        changes, strengths = ([f"{kind}_{name}" for name in COMPONENTS] for kind in ("rms_change", "strength"))
+        self._write(["frame", "model", "action", "reason", *strengths, *changes])
+
+    def _write(self, row: list[object]) -> None:
+        with self._path.open("a", newline="") as file:
+            csv.writer(file).writerow(row)
+
+    def add(
+        self, number: int, model: str, reason: str, strengths: Strengths, change: np.ndarray, space: ColourSpace
+    ) -> None:
+        """`change` is (N, 3) in the output's own colours."""
+        sizes = np.sqrt(np.square(change @ space.matrix.T).sum(axis=0) / max(len(change), 1))
+        action = "filtered" if change.any() else "unchanged"
+        self._write([number, model, action, reason, *strengths, *(f"{size:.3f}" for size in sizes)])
