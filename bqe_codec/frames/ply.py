@@ -1,8 +1,10 @@
 """PLY point clouds, read by property name and written back with everything else they held."""
 
-import re
+import os
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,37 +13,24 @@ import numpy as np
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import replacing
 from bqe_codec.frames.limits import MAX_POINTS
+from bqe_codec.frames.ply_header import Element, Lists, property_lines, read_header
 
-_NAMES = {
-    "i1": ("char", "int8"),
-    "u1": ("uchar", "uint8"),
-    "i2": ("short", "int16"),
-    "u2": ("ushort", "uint16"),
-    "i4": ("int", "int32"),
-    "u4": ("uint", "uint32"),
-    "f4": ("float", "float32"),
-    "f8": ("double", "float64"),
-}
-_TYPES = {name: code for code, names in _NAMES.items() for name in names}
-_BYTE_ORDER = {"ascii": "<", "binary_little_endian": "<", "binary_big_endian": ">"}
 _COLOUR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
-_MAX_HEADER_BYTES = 1 << 20
-_PLAIN_HEADER = re.compile(
-    rb"ply\nformat binary_little_endian 1.0\n(comment [ -~]{1,200}\n)*element vertex \d+\n"
-    rb"(property (float|uchar) \w+\n)+end_header\n"
-)
 
 
 @dataclass(frozen=True)
 class Cloud:
-    """A PLY file's vertices, with the header lines and the later elements that came with them."""
+    """A PLY file's vertices, with the comments and the other elements that came with them."""
 
     rows: np.ndarray
     layout: str = "binary_little_endian"
     comments: tuple[str, ...] = ()
-    later_elements: tuple[str, ...] = ()
+    later_elements: tuple[str, ...] = ()  # header lines
     later_data: bytes = b""
     plain_header: bool = False  # binary, with only the words and line ends that every reader knows
+    earlier_elements: tuple[str, ...] = ()
+    earlier_data: bytes = b""
+    lists: Lists = field(default_factory=dict)  # the vertices' list properties, which `rows` holds as arrays
 
     @classmethod
     def of(cls, positions: np.ndarray, rgb: np.ndarray | None, **others: np.ndarray) -> "Cloud":
@@ -86,8 +75,8 @@ class Cloud:
 def read_ply(path: Path, need_colour: bool = True) -> Cloud:
     try:
         with path.open("rb") as file:
-            cloud = _read(file, path.stat().st_size)
-        if not set("xyz") <= set(cloud.properties):
+            cloud = _read(file)
+        if not set("xyz") <= set(cloud.properties) - set(cloud.lists):
             raise ValueError("its vertices have no x, y and z")
         if need_colour and not cloud.colour_names and len(cloud.rows):
             raise ValueError("its vertices have no colours (red, green, blue)")
@@ -99,94 +88,116 @@ def read_ply(path: Path, need_colour: bool = True) -> Cloud:
     return cloud
 
 
-def _read_header(file: BinaryIO) -> list[str]:
-    if file.readline(16).decode("utf-8-sig", "replace").strip() != "ply":
-        raise ValueError("not a PLY file")
-    lines = []
-    while (line := file.readline(_MAX_HEADER_BYTES)).strip() != b"end_header":
-        if not line or file.tell() > _MAX_HEADER_BYTES:
-            raise ValueError("truncated: the header has no end_header")
-        lines.append(line.decode("latin-1").strip())
-    return lines
-
-
-def _parse_header(file: BinaryIO) -> tuple[Cloud, int]:
-    """A cloud that has no rows yet, and how many it is to have."""
-    layout, count = "", -1
-    fields: list[tuple[str, str]] = []
-    comments: list[str] = []
-    later: list[str] = []
-    for line in _read_header(file):
-        match line.split():
-            case []:
-                pass
-            case ["comment" | "obj_info", *_]:
-                comments.append(line)
-            case ["format", name, _] if name in _BYTE_ORDER:
-                layout = name
-            case ["element", "vertex", number] if number.isdecimal() and count < 0:
-                count = int(number)
-            case ["element" | "property", *_] if count >= 0 and (later or line.startswith("element")):
-                later.append(line)
-            case ["property", kind, name] if kind in _TYPES and layout and count >= 0:
-                fields.append((name, _BYTE_ORDER[layout] + _TYPES[kind]))
-            case _:
-                raise ValueError(f"header line {line[:60]!r} is not supported: scalar vertices must come first")
-    if not fields:
-        raise ValueError("the header declares no vertex properties")
-    return Cloud(np.empty(0, fields), layout, tuple(comments), tuple(later)), count
+def point_count(path: Path) -> int:
+    with path.open("rb") as file:
+        return read_header(file).vertex.count
 
 
 def is_whole(path: Path) -> bool:
     """Whether a binary PLY that a host is writing has all its vertices yet."""
     try:
         with path.open("rb") as file:
-            empty, count = _parse_header(file)
-            return path.stat().st_size - file.tell() >= count * empty.rows.itemsize
+            vertex = read_header(file).vertex
+            return _bytes_left(file) >= vertex.count * vertex.dtype.itemsize
     except (FileNotFoundError, ValueError):
         return False
 
 
-def _read(file: BinaryIO, size: int) -> Cloud:
-    empty, count = _parse_header(file)
-    dtype, layout, later = empty.rows.dtype, empty.layout, empty.later_elements
-    least_row_bytes = 2 * len(empty.properties) - 1 if layout == "ascii" else dtype.itemsize
-    if count * least_row_bytes > size - file.tell():
-        raise ValueError(f"truncated: the header counts {count} points, more than the file holds")
+def _bytes_left(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size - file.tell()
+
+
+def _read(file: BinaryIO) -> Cloud:
+    header = read_header(file)
+    text, start = header.layout == "ascii", file.tell()
+    for element in header.earlier:
+        _read_element(file, element, text)
+    length = file.tell() - start
+    file.seek(start)
+    earlier_data, rows, later_data = file.read(length), _read_element(file, header.vertex, text), file.read()
+    if not any(element.count for element in header.later):
+        if later_data.strip():
+            raise ValueError(f"holds more data than the {len(rows)} points that its header counts")
+        later_data = b""
+    earlier, later = (tuple(line for e in side for line in e.lines) for side in (header.earlier, header.later))
+    lists = header.vertex.lists
+    return Cloud(rows, header.layout, header.comments, later, later_data, header.plain, earlier, earlier_data, lists)
+
+
+def _read_element(file: BinaryIO, element: Element, text: bool) -> np.ndarray:
+    count, dtype = element.count, element.dtype
+    counted = f"{count} points" if element.name == "vertex" else f"{count} rows of {element.name}"
+    if not element.fields:
+        return np.empty(0, dtype)
+    least_row_bytes = len(element.fields) if text or element.lists else dtype.itemsize
+    if count * least_row_bytes > _bytes_left(file):
+        raise ValueError(f"truncated: the header counts {counted}, more than the file holds")
     if count > MAX_POINTS:
-        raise ValueError(f"{count} points are past the limit of {MAX_POINTS}")
-    header_bytes = file.tell()
-    file.seek(0)
-    plain = _PLAIN_HEADER.fullmatch(file.read(header_bytes)) is not None
-    rows = _read_text(file, dtype, count) if layout == "ascii" else np.fromfile(file, dtype, count)
-    later_data = file.read()
-    if not later and later_data.strip():
-        raise ValueError(f"holds more data than the {count} points that its header counts")
-    return replace(empty, rows=rows, later_data=later_data if later_data.strip() else b"", plain_header=plain)
-
-
-def _read_text(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # numpy remarks on blank lines and on no rows
-        try:
-            rows = np.loadtxt(iter(file), dtype, max_rows=count, ndmin=1, encoding="latin-1")
-        except ValueError as error:
-            raise ValueError(f"truncated or malformed: {str(error).split(';')[0]}") from None
+        raise ValueError(f"{counted} are past the limit of {MAX_POINTS}")
+    try:
+        if element.lists:
+            rows = np.fromiter(_rows_with_lists(file, element, text), dtype)
+        elif text:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # numpy remarks on no rows
+                rows = np.loadtxt(islice(filter(bytes.strip, file), count), dtype, ndmin=1, encoding="latin-1")
+        else:
+            rows = np.fromfile(file, dtype, count)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"truncated or malformed: {str(error).split(';')[0]}") from None
     if len(rows) < count:
-        raise ValueError(f"truncated: the header counts {count} points and the file holds {len(rows)}")
+        raise ValueError(f"truncated: the header counts {counted} and the file holds {len(rows)}")
     return rows
 
 
+def _rows_with_lists(file: BinaryIO, element: Element, text: bool) -> Iterator[tuple[object, ...]]:
+    """Each row has its own length, so they are read one by one."""
+    words, size = (word.decode("latin-1") for line in file for word in line.split()), _bytes_left(file)
+
+    def values(dtype: np.dtype, count: int) -> np.ndarray:
+        if not 0 <= count <= size:
+            raise ValueError(f"a list of {element.name} has {count} items")
+        if text:
+            found = np.array(list(islice(words, count)), dtype)
+        else:
+            found = np.frombuffer(file.read(count * dtype.itemsize), dtype)
+        if len(found) < count:
+            raise ValueError(f"the file ends inside {element.name}")
+        return found
+
+    for _ in range(element.count):
+        yield tuple(
+            values(kinds[1], int(values(kinds[0], 1)[0])) if (kinds := element.lists.get(name)) else values(dtype, 1)[0]
+            for name, dtype in element.fields
+        )
+
+
+def _write_rows_with_lists(file: BinaryIO, cloud: Cloud, text: bool) -> None:
+    for row in cloud.rows:
+        parts: list[np.ndarray] = []
+        for name in cloud.properties:
+            if name in cloud.lists:
+                parts += np.array([len(row[name])], cloud.lists[name][0]), row[name]
+            else:
+                parts.append(np.array([row[name]], row.dtype[name]))
+        if text:
+            file.write(" ".join(str(value) for part in parts for value in part).encode() + b"\n")
+        else:
+            file.writelines(part.tobytes() for part in parts)
+
+
 def write_ply(path: Path, cloud: Cloud) -> None:
-    """Write binary, unless the cloud came as text with further elements, which are kept as they were."""
-    as_text = cloud.layout == "ascii" and bool(cloud.later_data)
-    layout = "binary_little_endian" if cloud.layout == "ascii" and not as_text else cloud.layout
-    header = ["ply", f"format {layout} 1.0", *cloud.comments, f"element vertex {len(cloud.rows)}"]
-    header += [f"property {_NAMES[cloud.rows.dtype[name].str[1:]][0]} {name}" for name in cloud.properties]
+    """Write binary, unless the cloud came as text with other elements, which are kept as they were."""
+    text = cloud.layout == "ascii" and bool(cloud.earlier_data or cloud.later_data)
+    layout = "binary_little_endian" if cloud.layout == "ascii" and not text else cloud.layout
+    header = ["ply", f"format {layout} 1.0", *cloud.comments, *cloud.earlier_elements]
+    header += [f"element vertex {len(cloud.rows)}", *property_lines(cloud.rows.dtype, cloud.lists)]
     header += [*cloud.later_elements, "end_header", ""]
     with replacing(path) as partial, partial.open("wb") as file:
-        file.write("\n".join(header).encode("latin-1"))
-        if as_text:
+        file.write("\n".join(header).encode("latin-1") + cloud.earlier_data)
+        if cloud.lists:
+            _write_rows_with_lists(file, cloud, text)
+        elif text:
             np.savetxt(file, cloud.rows, fmt="%s")
         else:
             file.write(np.ascontiguousarray(cloud.rows).view("u1").data)

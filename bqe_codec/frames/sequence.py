@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from pathlib import Path
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.limits import MAX_FRAMES
 
-_PATTERN = re.compile(r"%(0\d{1,2})?d")
+# printf's integer conversions. In a folder's name, such as 50%done, a letter after one shows that it is none.
+_PATTERN = re.compile(r"%0?\.?(\d{0,2})l{0,2}[diu](?=[^a-z]|$|.*\.(?i:ply)$)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ def naming(subject: object) -> Iterator[None]:
     try:
         yield
     except BqeError as error:
-        raise BqeError(f"{subject}: {error}") from None
+        error.args = (f"{subject}: {error}",)
+        raise
 
 
 def find_frames(frames: str | Path) -> list[FrameFile]:
@@ -36,7 +39,7 @@ def find_frames(frames: str | Path) -> list[FrameFile]:
     elif given.is_dir():
         paths = [path for path in given.iterdir() if path.suffix.lower() == ".ply" and not path.name.startswith(".")]
     elif found := _PATTERN.search(given.name):
-        name = re.escape(given.name[: found.start()]) + r"\d+" + re.escape(given.name[found.end() :])
+        name = re.escape(given.name[: found.start()]) + r" *\d+" + re.escape(given.name[found.end() :])
         paths = [path for path in given.parent.glob("*") if re.fullmatch(name, path.name)]
     else:
         paths = [Path(name) for name in glob.glob(str(frames))]
@@ -44,12 +47,42 @@ def find_frames(frames: str | Path) -> list[FrameFile]:
         raise BqeError(f"{frames}: no PLY frames found")
     if len(paths) > MAX_FRAMES:
         raise BqeError(f"{frames}: {len(paths)} frames are past the limit of {MAX_FRAMES}")
+    with naming(frames):
+        _require_one_series(paths)
     return _numbered(paths)
+
+
+def _parts(path: Path) -> list[str]:
+    """A name's text and numbers in turn, starting and ending with text."""
+    return re.split(r"([0-9]+)", str(path.with_suffix("")))
+
+
+def _require_one_series(paths: list[Path]) -> None:
+    """Refuse a frame that is there under two names, such as with and without its normals."""
+    alike = defaultdict(list)
+    for path in sorted(paths):
+        alike[tuple(_parts(path)[::2])].append(path)
+    seen: dict[int, tuple[Path, bool]] = {}
+    for group in alike.values():
+        columns = list(zip(*(_parts(path)[1::2] for path in group), strict=True))
+        numbers = max(reversed(columns), key=lambda column: len(set(column)), default=())
+        for path, number in zip(group, map(int, numbers), strict=False):
+            other, other_is_series = seen.setdefault(number, (path, len(group) > 1))
+            related = path.stem.startswith(other.stem) or other.stem.startswith(path.stem)
+            if other != path and ((other_is_series and len(group) > 1) or (related and path.stem != other.stem)):
+                raise BqeError(
+                    f"holds two series of frames, with {other} and {path}: name one by a pattern such as"
+                    f" {other.with_name(_pattern_of(other, number))}"
+                )
+
+
+def _pattern_of(path: Path, number: int) -> str:
+    return re.sub(rf"(.*)(?<![0-9])(0*{number})(?![0-9])", lambda m: f"{m[1]}%0{len(m[2])}d", path.name)
 
 
 def _numbered(paths: list[Path]) -> list[FrameFile]:
     """The frame number is the last number that varies. Names that differ otherwise get a gap between them."""
-    parts = {path: re.split(r"([0-9]+)", str(path.with_suffix(""))) for path in paths}
+    parts = {path: _parts(path) for path in paths}
     key = {path: [int(part) if i % 2 else part for i, part in enumerate(split)] for path, split in parts.items()}
     files: list[FrameFile] = []
     for path in sorted(paths, key=lambda path: (key[path], path)):
@@ -73,7 +106,7 @@ def output_paths(out: str | Path, numbers: list[int], names: list[str] | None = 
     target = Path(out)
     if not target.is_dir() and (found := _PATTERN.search(target.name)):
         head, tail = target.name[: found.start()], target.name[found.end() :]
-        return [target.with_name(head + found.group() % number + tail) for number in numbers]
+        return [target.with_name(head + str(number).zfill(int(found[1] or 0)) + tail) for number in numbers]
     if not target.is_dir() and target.suffix.lower() == ".ply":
         if len(numbers) > 1:
             raise BqeError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.colour import to_8_bits
-from bqe_codec.frames.grid import bounds, to_voxels
+from bqe_codec.frames.grid import bounds, snapped, to_voxels
 from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.ply import Cloud, write_ply
 from bqe_codec.frames.sequence import naming
@@ -60,7 +60,7 @@ def stage(frames: Iterable[tuple[object, Cloud]], folder: Path, codec: Codec) ->
             rgb = to_8_bits(cloud.colours) if cloud.colour_names else None
         points.append(len(positions))
         corners += bounds(positions)
-        if isinstance(name, Path) and _reads_as_it_is(cloud):
+        if isinstance(name, Path) and _reads_as_it_is(cloud) and np.array_equal(positions, cloud.positions):
             with suppress(OSError):  # where there are no links, a copy will do
                 (folder / (_SOURCE % index)).symlink_to(name.absolute())
                 continue
@@ -80,10 +80,9 @@ def _reads_as_it_is(cloud: Cloud) -> bool:
 
 
 def _integer_positions(cloud: Cloud, codec: Codec) -> np.ndarray:
-    positions = cloud.positions
-    if not len(positions):
+    if not len(cloud.rows):
         raise BqeError("has no points, and the codec cannot code an empty frame")
-    voxels, step = to_voxels(positions)
+    voxels, step = to_voxels(positions := snapped(cloud.positions))
     if not np.array_equal(positions, np.rint(positions)):
         raise BqeError(f"coordinates lie on a grid of {step:g} and the codec takes integers: divide them by that step")
     if np.abs(positions).max() > _EXACT_IN_FLOAT32:
