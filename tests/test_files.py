@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bqe_codec import BqeError
-from bqe_codec.frames.atomic import replacing
+from bqe_codec.frames.atomic import replacing, scratch_folder
 from bqe_codec.frames.ply import Cloud, read_ply, write_ply
 from bqe_codec.frames.sequence import find_frames, output_paths
 from bqe_codec.postfilter.files import enhance_files
@@ -25,6 +25,16 @@ def frame(clip):
 @pytest.fixture(scope="module")
 def expected(frame, enhancer):
     return frame.with_colours(enhance_all(enhancer, [frame])[0])
+
+
+def jittered(positions, noise):
+    return positions + np.random.default_rng(0).uniform(-noise, noise, positions.shape)
+
+
+def requantised(positions, levels_per_voxel):
+    """As another codec's uniform quantiser leaves them."""
+    low = positions.min(axis=0)
+    return low + np.rint((positions - low) * levels_per_voxel) / levels_per_voxel
 
 
 def enhanced(content, folder, enhancer):
@@ -50,7 +60,12 @@ def test_colours_keep_their_type_and_scale(frame, expected, enhancer, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "move", [lambda p: p - 1024, lambda p: p * 2, lambda p: p * 0.0018, lambda p: p + 0.5, lambda p: np.rint(p * 4 / 3)]
+    "move",
+    [
+        *(lambda p: p - 1024, lambda p: p * 2, lambda p: p * 0.0018, lambda p: p + 0.5, lambda p: np.rint(p * 4 / 3)),
+        *(lambda p: jittered(p, 1e-4), lambda p: jittered(p, 0.02) * 0.0018, lambda p: np.round(p * 0.00183, 4)),
+        *(lambda p: requantised(p, 2.001), lambda p: requantised(p, 9.3) * 0.0018),
+    ],
 )
 def test_offset_and_scaled_grids_give_the_same_colours(frame, expected, enhancer, tmp_path, move):
     moved = dict(zip("xyz", move(frame.positions).astype("f4").T, strict=True))
@@ -65,6 +80,35 @@ def test_faces_survive(frame, enhancer, tmp_path, layout):
     before, after = enhanced(spell(columns(frame), layout, more_header=header, more_data=face), tmp_path, enhancer)
     assert (after.later_data, after.layout) == (face, layout)
     np.testing.assert_array_equal(after.positions, before.positions)
+
+
+@pytest.mark.parametrize("layout", ["ascii", "binary_big_endian"])
+@pytest.mark.parametrize("seen_by", [False, True])
+def test_elements_before_the_vertices_and_lists_among_them_survive(tmp_path, layout, seen_by):
+    def body(reds):
+        rows = [[("f8", 0.002)], [("u1", 3), ("i4", 0), ("i4", 1), ("i4", 1)], [("u1", 1), ("i4", 10)]]
+        for x, red in enumerate(reds):
+            cameras = [("u1", 2 * x), *[("i2", -7)] * 2 * x] * seen_by
+            rows.append([("i4", x), ("i4", 5), ("i4", 6), *cameras, ("u1", red), ("u1", 2), ("u1", 3)])
+        rows.append([("i4", 9)])
+        if layout == "ascii":
+            return "".join(" ".join(str(value) for _, value in row) + "\n" for row in rows).encode()
+        return b"".join(np.array(value, ">" + kind).tobytes() for row in rows for kind, value in row)
+
+    header = ["ply", f"format {layout} 1.0", "element voxel_size 1", "property double val", "element face 2"]
+    header += ["property list uchar int vertex_index", "element vertex 2", *(f"property int {axis}" for axis in "xyz")]
+    header += ["property list uchar short cameras"] * seen_by
+    header += [*(f"property uchar {name}" for name in ("red", "green", "blue")), "element tail 1", "property int n"]
+    head = "\n".join([*header, "end_header", ""]).encode()
+    (path := tmp_path / "in.ply").write_bytes(head + body([10, 20]))
+    cloud = read_ply(path)
+    assert cloud.positions.tolist() == [[0, 5, 6], [1, 5, 6]] and cloud.colours.tolist() == [[10, 2, 3], [20, 2, 3]]
+    write_ply(path, cloud.with_colours(cloud.colours + np.array([1, 0, 0])))
+    assert path.read_bytes() == head + body([11, 21])
+    for length in (3, 12, len(body([10, 20])) - 6):
+        path.write_bytes(head + body([10, 20])[:length])
+        with pytest.raises(BqeError, match="truncated"):
+            read_ply(path)
 
 
 def broken(frame):
@@ -118,12 +162,37 @@ def test_frames_are_ordered_by_number_and_keep_their_names(bqe, frame, tmp_path)
         (["s_01_vox10", "s_02_vox10", "s_05_vox10"], [1, 2, 5]),
         (["a_1", "a_2", "b_3"], [1, 2, 4]),
         (["loot_vox10_1000"], [1000]),
+        (["facade_vox12", "mask_vox12"], [0, 2]),
     ],
 )
 def test_numbers_show_gaps_and_other_sequences(tmp_path, names, numbers):
     for name in names:
         (tmp_path / f"{name}.ply").touch()
     assert [file.number for file in find_frames(tmp_path)] == numbers
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["x_1000", "x_1000_n", "x_1001", "x_1001_n"],
+        ["x_1000", "x_1000_n"],
+        ["dec_0001", "src_0001", "dec_0002", "src_0002"],
+        ["x_r01_0007", "x_r02_0007", "x_r01_0008", "x_r02_0008", "x_r01_0009", "x_r02_0009"],
+    ],
+)
+def test_two_series_are_named_with_a_pattern_that_picks_one(tmp_path, names):
+    for name in names:
+        (tmp_path / f"{name}.ply").touch()
+    with pytest.raises(BqeError, match=f"two series.*{names[0]}.ply.*{names[1]}.ply") as refusal:
+        find_frames(tmp_path)
+    assert [file.path.stem for file in find_frames(str(refusal.value).split()[-1])] == names[::2]
+
+
+@pytest.mark.parametrize("spelling", ["%04d", "%04i", "%04u", "%4d", "%.4d", "%04ld"])
+def test_every_spelling_of_the_pattern(tmp_path, spelling):
+    (paths := output_paths(tmp_path / f"x{spelling}dec.ply", [7]))[0].touch()
+    assert paths == [tmp_path / "x0007dec.ply"] == [file.path for file in find_frames(tmp_path / f"x{spelling}dec.ply")]
+    assert output_paths(tmp_path / "50%increase", [7]) == [tmp_path / "50%increase" / "0007.ply"]
 
 
 def test_output_names(tmp_path):
@@ -157,8 +226,27 @@ def test_a_full_disk_leaves_nothing(frame, tmp_path):
     write_ply(tmp_path / "in.ply", frame)
     command = [sys.executable, "-m", "bqe_codec", "enhance", "in.ply", "-o", "out"]
     done = subprocess.run(command, cwd=tmp_path, preexec_fn=limit, capture_output=True, text=True)
-    assert done.returncode and "File too large" in done.stderr and len(done.stderr.splitlines()) == 1
+    assert done.returncode and done.stderr == "bqe: out/in.ply: File too large\n"
     assert [path.name for path in tmp_path.iterdir()] == ["in.ply"]
+
+
+def test_a_full_disk_under_standard_output_is_named(frame, tmp_path):
+    write_ply(path := tmp_path / "in.ply", frame)
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-E", "-m", "bqe_codec", "psnr", path, path]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "bqe: standard output: No space left on device\n")
+
+
+def test_a_fault_that_a_full_disk_caused_is_put_down_to_it(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        with pytest.raises(OSError) as failure, scratch_folder(tmp_path / "stream.bin"):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+            raise BqeError("cut short: the unit at byte 9 runs past the end of the file")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert failure.value.filename == str(tmp_path / "stream.bin") and not list(tmp_path.iterdir())
 
 
 def test_too_many_points_are_refused_under_a_memory_cap(tmp_path):

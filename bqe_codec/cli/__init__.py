@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -52,4 +53,7 @@ def run() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C, unless told to carry on (nohup)
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    sys.exit(main(sys.argv[1:]))
+    if status := main(sys.argv[1:]):
+        with suppress(OSError):  # output that could not be written has been reported; Python would try again
+            sys.stdout.close()
+    sys.exit(status)

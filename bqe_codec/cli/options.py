@@ -27,9 +27,14 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 def show(figures: object, text: str, as_json: bool) -> None:
     from bqe_codec.text import to_json
 
-    print(to_json(figures) if as_json else text + "\n", end="")
+    try:
+        print(to_json(figures) if as_json else text + "\n", end="", flush=True)
+    except OSError as error:
+        error.filename = "standard output"
+        raise
 
 
 def components(figures: dict[str, float], form: str, unit: str) -> str:
     names = {"y": "Y", "cb": "Cb", "cr": "Cr", "ycbcr": "YCbCr"}
-    return "  ".join(f"{name} {figures[key]:{form}}{unit}" for key, name in names.items())
+    cells = {key: "none" if figures[key] is None else f"{figures[key]:{form}}{unit}" for key in names}
+    return "  ".join(f"{name} {cells[key]}" for key, name in names.items())

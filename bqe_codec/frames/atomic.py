@@ -5,7 +5,6 @@ import secrets
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from bqe_codec.errors import BqeError
 
 # Removes a folder once its input closes, which happens even if this process is killed outright.
 _SWEEP = "import shutil, sys; sys.stdin.read(); [shutil.rmtree(sys.argv[1], True) for _ in range(3)]"
+_PROBE_BYTES = 1 << 16
 
 
 @contextmanager
@@ -32,17 +32,35 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def _require_room(folder: Path) -> None:
+    """The codecs do not check their writes, so a full disk may show only as some other fault."""
+    write_whole(folder / "probe", secrets.token_bytes(_PROBE_BYTES))
+
+
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """A hidden folder on `beside`'s file system. Parents made for it go too, if they end up empty."""
+    """A hidden folder on `beside`'s file system. Parents made for it go too, if they end up empty.
+
+    A failure to write in it is reported as one to write `beside`, which is the name that the user knows.
+    """
     parent = beside.absolute().parent
     made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
     parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".bqe-", dir=parent))
+    folder = parent / f".bqe-{secrets.token_hex(6)}"
     sweeper = [sys.executable, "-I", "-S", "-c", _SWEEP, str(folder)]
     try:
+        folder.mkdir(0o700)
         with subprocess.Popen(sweeper, stdin=subprocess.PIPE, start_new_session=True):
-            yield folder
+            try:
+                yield folder
+            except (BqeError, OSError) as error:
+                if getattr(error, "filename", None) is None:
+                    _require_room(folder)
+                raise
+    except OSError as error:
+        if error.filename and Path(str(error.filename)).is_relative_to(folder):
+            error.filename, error.filename2 = str(beside), None
+        raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
@@ -58,9 +76,14 @@ def publishing(paths: list[Path]) -> Iterator[list[Path]]:
     """Yield stand-ins for `paths`, named by `PARTIAL` in one folder. All take their places if the block succeeds."""
     with scratch_folder(paths[0]) as folder:
         partials = [folder / (PARTIAL % index) for index in range(len(paths))]
-        yield partials
-        for partial, path in zip(partials, paths, strict=True):
-            partial.replace(path)
+        try:
+            yield partials
+            for partial, path in zip(partials, paths, strict=True):
+                partial.replace(path)
+        except OSError as error:
+            if path_of_it := dict(zip(map(str, partials), paths, strict=True)).get(str(error.filename)):
+                error.filename, error.filename2 = str(path_of_it), None
+            raise
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
