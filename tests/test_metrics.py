@@ -91,6 +91,10 @@ def compare(bqe, tmp_path):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").upper(),
+        lambda text: text.replace("cr\n", "cr\nbits,dB,dB,dB\n# QP 51\n#50,29,30,31\n"),
+        lambda text: text.replace("1600.0", '"1,600.0"'),
+        lambda text: text.replace(",", ";").replace(".", ",").replace("1600", "1\xa0600"),
+        lambda text: text.replace(",", ";").replace(".", ",").replace("1600", "1.600"),
         lambda text: "My results\n\n" + text.replace(",", ", ") + ",,,\n",
     ],
 )
@@ -102,6 +106,7 @@ def test_csv_as_people_save_it(compare, respell):
 def test_doubtful_csv_is_named_or_flagged(compare):
     compare(table().replace("2000.0", '"2,000"'), fails="line 5")
     compare(table().replace("35.25", "n/a"), fails="line 4: y")
+    compare(table() + "#REF!,40,45,46\n", fails="line 6: rate is '#REF!'")
     compare("a,b\n1,2\n", fails="no header")
     compare(table(lift=20), fails="disjoint")
     assert "barely overlap" in compare(table(lift=8))["flags"][0]
@@ -163,3 +168,71 @@ def test_grey_has_no_chroma_error(clip):
     for decoded in (grey[1], Cloud(grey[1].rows[::2])):
         y, cb, cr = decibels(errors(grey[0], decoded))
         assert 20 < y < 50 and cb == cr == np.inf
+
+
+def test_offset_numbers_are_paired_in_order_only_if_the_geometry_agrees(bqe, clip, tmp_path):
+    source = write_frames(tmp_path / "source", clip[0][1:3], 1)
+    assert "Y inf" in bqe("psnr", source, write_frames(tmp_path / "renumbered", clip[0][1:3], 0))
+    bqe("psnr", source, write_frames(tmp_path / "earlier", clip[0][:2], 0), fails="numbers are offset")
+    bqe("psnr", source, write_frames(tmp_path / "later", clip[0][2:4], 2), fails="numbers are offset")
+
+
+def rows(form, scale):
+    return "".join(
+        form.format(n=n, r=r * scale, y=p, u=p + 5, v=p + 6, a=r) + "\n"
+        for n, (r, p) in enumerate(zip(RATES, PSNRS, strict=True), 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("name,bpp,Y,U,V,time", "data/queen.ply,{r},{y},{u},{v},1.5"),
+        ("name,Bitrate (kbps),PSNR-Y [dB],psnr_cb,Cr PSNR", "r0{n},{r},{y},{u},{v}"),
+        (
+            'rate,bpp_geo,bpp_att,"  c[0],    F","  c[0],PSNRF","  c[1],PSNRF","  c[2],PSNRF",Y-PSNR,YUV-PSNR',
+            "{n},0.5,{r},1e-4,{y},{u},{v},{y},3",
+        ),
+        ("Rate,bpp,Y-PSNR,U-PSNR,V-PSNR", "R{n},{r},{y},{u},{v}"),
+    ],
+)
+def test_the_headings_of_published_results(compare, header, form):
+    figures = compare(f"{header}\n{rows(form, 0.8)}", f"{header}\n{rows(form, 1)}")
+    assert [figures[key] for key in ("y", "cb", "cr", "ycbcr")] == pytest.approx([-20] * 4)
+
+
+def test_rates_in_different_units_are_refused(compare):
+    compare(table().replace("rate", "Rate (Mbps)"), table().replace("rate", "Rate (kbps)"), fails="units may differ")
+
+
+def test_a_missing_or_faulty_component_leaves_the_others_their_figures(compare):
+    luma = compare("rate,y\n" + rows("{r},{y}", 0.8))
+    assert [luma[key] for key in ("y", "cb", "ycbcr", "flags")] == [pytest.approx(-20), None, None, []]
+    dipped = compare(table(0.8).replace("44.0", "40.0"))
+    assert [dipped[key] for key in ("y", "cb", "cr", "ycbcr")] == [pytest.approx(-20), None, pytest.approx(-20), None]
+    assert len(dipped["flags"]) == 1 and "cb, rate: the test curve is not monotone" in dipped["flags"][0]
+    compare("rate,y\n" + rows("{r},{y}", 1).replace("39.0", "31"), fails="not monotone")
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("A.enc.bits.colour,A.dec.y-psnr,B.enc.bits.colour,B.dec.y-psnr", "{a},{y},{r},{y}"),
+        ("bpp_test,bpp_anchor,Y (test),Y (anchor)", "{r},{a},{y},{y}"),
+        ("rate,y,,rate,y", "{a},{y},,{r},{y}"),
+        ("Proposed,,Anchor,\nrate,y,rate,y", "{r},{y},{a},{y}"),
+    ],
+)
+def test_anchor_and_test_side_by_side(bqe, compare, tmp_path, header, form):
+    (path := tmp_path / "sheet.csv").write_text(text := f"{header}\n{rows(form, 0.8)}")
+    assert json.loads(bqe("bdrate", path, "--json"))["y"] == pytest.approx(-20)
+    assert "Y -20.00 %" in bqe("bdrate", path, path)
+    compare(text, fails="name it alone")
+    bqe("bdrate", tmp_path / "a.csv", fails="name the test's file too")
+
+
+def test_merged_cells_name_the_sequence_once(bqe, tmp_path):
+    blocks = (name + rows(",{a},{y},{r},{y}", scale) for name, scale in (("loot", 0.9), ("queen", 0.5)))
+    (path := tmp_path / "sheet.csv").write_text("Sequence,bpp,Y,bpp,Y\n" + "".join(blocks))
+    text = bqe("bdrate", path)
+    assert "bpp:  Y -30.00 %" in text and "queen:  Y -50.00 %" in text

@@ -1,127 +1,158 @@
-"""Rate and PSNR points from CSV: MPEG's columns, which `bqe ctc` writes too, or `rate,y,cb,cr`."""
+"""Rate and PSNR points from CSV, under the headings of MPEG's scripts, of pc_error and of published results."""
 
 import csv
 import io
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
 from bqe_codec.errors import BqeError
-from bqe_codec.frames.colour import COMPONENTS
 from bqe_codec.frames.sequence import naming
-from bqe_codec.metrics.bdrate import Curve, bd_delta
-from bqe_codec.metrics.psnr import weighted
 from bqe_codec.text import read_text
 
-_RATES = {"colour bits": "enc.bits.colour", "total bits": "enc.bits", "rate": "rate"}
-_COLUMNS = {f"dec.{c}-psnr": c for c in COMPONENTS} | {c: c for c in COMPONENTS} | {v: k for k, v in _RATES.items()}
-_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand or one?
+# What a column holds, and its headings as `_heading` spells them. Where a file has several, the earlier one counts:
+# beside a column of bits, `rate` is often the rate point's number.
+RATES = {
+    "colour bits": ("encbitscolour", "colourbits", "colorbits"),
+    "total bits": ("encbits", "totalbits"),
+    "bpp": ("bppatt", "bppattr", "bppcolour", "bppcolor", "colourbpp", "colorbpp", "bpp", "bpip", "bpov"),
+    **{unit: (unit,) for unit in ("bits", "bytes", "kbps", "mbps")},
+    "rate": ("rate", "bitrate"),
+}
+_PSNRS = {"y": ("y", "luma", "c0psnrf", "psnr"), "cb": ("cb", "u", "c1psnrf"), "cr": ("cr", "v", "c2psnrf")}
+_LABELS = {"config": ("config",), "sequence": ("sequence",), "name": ("seq", "name", "filename")}
+_SIDES = dict.fromkeys(("a", "anchor", "ref", "reference", "baseline"), 0)
+_SIDES |= dict.fromkeys(("b", "test", "tested", "proposed", "ours"), 1)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")  # such as #N/A
 
-Points = dict[str, list[float]]  # by component, or by a key of _RATES
+Row = tuple[int, list[str]]  # a line's number and its cells
+Columns = dict[str, int]
 
 
-def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, wherever it stands and whatever separates it, and the numbered rows below."""
+def _heading(cell: str) -> tuple[int | None, str]:
+    """The side that a heading names, if any, and the rest of it without case, punctuation or idle words."""
+    words, side = re.findall(r"[a-z0-9]+", cell.lower()), None
+    for at in (0, -1):
+        if len(words) > 1 and side is None and words[at] in _SIDES:
+            side = _SIDES[words.pop(at)]
+    for idle in ("dec", "db", "psnr", "bitrate", "rate"):
+        words = [word for word in words if word != idle] or words
+    return side, re.sub(r"^psnr(?=.)|(?<=.)psnr$", "", "".join(words))
+
+
+def _columns(header: list[str], above: list[str]) -> list[Columns]:
+    """Where each quantity stands: for one table, for an anchor and a test side by side, or not at all."""
+    places: dict[str, list[tuple[int | None, int]]] = defaultdict(list)
+    for at, (side, name) in enumerate(map(_heading, header)):
+        places[name].append((side, at))
+    # Without a side in the headings, the left is the anchor unless the row above says otherwise.
+    left = next((_SIDES[word] for word in re.findall(r"[a-z]{2,}", " ".join(above).lower()) if word in _SIDES), 0)
+    sides: list[Columns] = [{}, {}]
+    for kind, names in (RATES | _PSNRS | _LABELS).items():
+        found = next((places[name] for name in names if name in places), [])
+        if len(found) > 2 and kind not in _LABELS:
+            raise BqeError(f"has {len(found)} columns of {kind}, and an anchor and a test make two")
+        for order, (side, at) in enumerate(found[:2]):
+            for own in (side,) if side is not None else (order ^ left,) if len(found) > 1 else (0, 1):
+                sides[own][kind] = at
+    sides = [side for side in sides if "y" in side and set(side) & set(RATES)]
+    if len(sides) == 2 and sides[0]["y"] == sides[1]["y"]:
+        if any(sides[0].get(kind) != sides[1].get(kind) for kind in RATES | _PSNRS):
+            raise BqeError("has the same column twice")
+        return sides[:1]
+    return sides
+
+
+def _data(header: list[str], rows: list[Row]) -> list[Row]:
+    """The rows without blanks, comments, repeats of the header, and a row of units below it."""
+    data: list[Row] = []
+    for line, cells in rows:
+        comment = cells and cells[0].startswith("#") and not (_SPREADSHEET_ERROR.fullmatch(cells[0]) and any(cells[1:]))
+        units = not data and not re.search(r"\d", "".join(cells)) and any(cells[1:])
+        if any(cells) and cells != header and not comment and not units:
+            if any(cells[len(header) :]):
+                raise BqeError(f"line {line}: has more cells than the header")
+            data.append((line, cells + [""] * len(header)))
+    return data
+
+
+def _tables(text: str) -> tuple[list[Columns], list[Row]]:
+    """The header, wherever it stands and whatever separates it, and the rows below."""
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error as error:
             raise BqeError(f"line {reader.line_num}: {error}") from None
-        for at, (_, row) in enumerate(rows):
-            header = [_COLUMNS.get(cell.lower(), cell.lower()) for cell in row]
-            if set(COMPONENTS) <= set(header) and set(_RATES) & set(header):
-                return header, [(n, cells) for n, cells in rows[at + 1 :] if any(cells) and cells != row]
-    raise BqeError(
-        "has no header with rate,y,cb,cr, nor with MPEG's enc.bits.colour and dec.y-psnr, dec.cb-psnr, dec.cr-psnr"
-    )
+        for at, (_, header) in enumerate(rows):
+            if sides := _columns(header, rows[at - 1][1] if at else []):
+                return sides, _data(header, rows[at + 1 :])
+    raise BqeError("has no header with a rate and a luma PSNR, such as rate,y,cb,cr or enc.bits.colour,dec.y-psnr")
 
 
-def _numbers(name: str, cells: list[tuple[int, str]], comma_is_decimal: bool) -> list[float]:
-    values = []
-    for line, cell in cells:
-        other_mark = ("." if comma_is_decimal else ",") in cell
-        try:
-            if "_" in cell or (other_mark and (name in _RATES or not _GROUPED.fullmatch(cell))):
-                raise ValueError
-            values.append(float(cell.replace(",", ".")))
-        except ValueError:
-            raise BqeError(
-                f"line {line}: {name} is {cell!r}; write a plain number, without units or thousands separators"
-            ) from None
-    return values
+@dataclass(frozen=True)
+class Points:
+    """One curve's rows. Only the columns that a comparison asks for need to hold numbers."""
+
+    path: Path
+    columns: Columns
+    rows: list[Row]
+    comma_is_decimal: bool
+
+    def __contains__(self, kind: str) -> bool:
+        return kind in self.columns and any(cells[self.columns[kind]] for _, cells in self.rows)
+
+    def __getitem__(self, kind: str) -> list[float]:
+        mark, other = ",." if self.comma_is_decimal else ".,"
+        cells = [(line, re.sub(r"(?<=\d)[\s'](?=\d{3})", "", row[self.columns[kind]])) for line, row in self.rows]
+        grouped = re.compile(rf"[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d+)?")
+        # 1,234 may be a thousand or one. 1,234.5 or 1,234,567 in the same column settles it.
+        settled = any(grouped.fullmatch(cell) and (mark in cell or cell.count(other) > 1) for _, cell in cells)
+        values = []
+        for line, cell in cells:
+            plain = cell.replace(other, "") if settled and grouped.fullmatch(cell) else cell
+            try:
+                if "_" in plain or (other in plain and kind in RATES):
+                    raise ValueError
+                values.append(float(plain.replace(",", ".")))
+            except ValueError:
+                raise BqeError(
+                    f"{self.path}: line {line}: {kind} is {cell!r};"
+                    " write a plain number, without units or thousands separators"
+                ) from None
+        return values
 
 
-def read_points(path: Path) -> dict[tuple[str, str], Points]:
-    """Each curve's points, under its `config` and `sequence` if the file has such columns."""
+Curves = dict[tuple[str, str], Points]  # by config and sequence, which are empty if the file has no such columns
+
+
+def _labels(rows: list[Row], column: int | None) -> list[str]:
+    """A spreadsheet saves merged cells as one label and then blanks."""
+    labels = [""]
+    for _, cells in rows:
+        labels.append(("" if column is None else cells[column]) or labels[-1])
+    return labels[1:]
+
+
+def _curves(path: Path, columns: Columns, rows: list[Row]) -> Curves:
+    rows = [row for row in rows if any(row[1][at] for kind, at in columns.items() if kind not in _LABELS)]
+    if not rows:
+        raise BqeError("has no rows below its header")
+    configs, sequences, names = (_labels(rows, columns.get(kind)) for kind in _LABELS)
+    if "sequence" not in columns and 1 < len(set(names)) < len(names):  # or else they name the file, or its rows
+        sequences = names
+    # A PSNR is never in the thousands, so it shows which mark is the decimal one.
+    comma = any("," in cells[at] for _, cells in rows for kind, at in columns.items() if kind in _PSNRS)
+    curves: Curves = {}
+    for key, row in zip(zip(configs, sequences, strict=True), rows, strict=True):
+        curves.setdefault(key, Points(path, columns, [], comma)).rows.append(row)
+    return curves
+
+
+def read_tables(path: Path) -> list[Curves]:
+    """The file's one table, or its anchor and its test."""
     text = read_text(path)
     with naming(path):
-        header, rows = _table(text)
-        wanted = [name for name in header if name in (*COMPONENTS, *_RATES)]
-        if len(set(wanted)) < len(wanted):
-            raise BqeError("has the same column twice")
-        groups: dict[tuple[str, str], list[tuple[int, dict[str, str]]]] = defaultdict(list)
-        for line, cells in rows:
-            if cells[0].startswith("#"):
-                continue
-            if any(cells[len(header) :]):
-                raise BqeError(f"line {line}: has more cells than the header")
-            row = dict(zip(header, cells, strict=False))
-            groups[row.get("config", ""), row.get("sequence", "")].append((line, row))
-        if not groups:
-            raise BqeError("has no rows below its header")
-        # A PSNR is never in the thousands, so it shows which mark is the decimal one.
-        comma = any("," in row.get(c, "") for group in groups.values() for _, row in group for c in COMPONENTS)
-        return {
-            key: {name: _numbers(name, [(line, row.get(name, "")) for line, row in group], comma) for name in wanted}
-            for key, group in groups.items()
-        }
-
-
-def _compare(pairs: dict[str, tuple[Points, Points]], rate: str, flags: list[str]) -> dict[str, Any]:
-    sequences: dict[str, Any] = {}
-    for name, (anchor, test) in pairs.items():
-        deltas = []
-        for component in COMPONENTS:
-            with naming(where := f"{name} {component}".strip()):
-                deltas.append(bd_delta(*(Curve(points[rate], points[component]) for points in (anchor, test))))
-            if deltas[-1].flag:
-                flags.append(f"{where}, {rate}: {deltas[-1].flag}")
-        psnrs = [delta.psnr for delta in deltas if delta.psnr is not None]
-        sequences[name] = weighted(delta.rate for delta in deltas) | {
-            "bd_psnr": weighted(psnrs) if len(psnrs) == 3 else None
-        }
-    psnr = [figures["bd_psnr"] for figures in sequences.values()]
-    return {
-        **weighted(fmean(figures[c] for figures in sequences.values()) for c in COMPONENTS),
-        "bd_psnr": weighted(fmean(figures[c] for figures in psnr) for c in COMPONENTS) if all(psnr) else None,
-        "rate": rate,
-        **({"sequences": sequences} if any(sequences) else {}),
-    }
-
-
-def compare_files(anchor_path: Path, test_path: Path) -> dict[str, Any]:
-    """Mean BD-rate and BD-PSNR over the files' sequences, on colour bits and, where both have them, on total bits."""
-    anchor, test = read_points(anchor_path), read_points(test_path)
-    with naming(f"{anchor_path} against {test_path}"):
-        if len(anchor) == len(test) == 1 and len({key[1] for key in (*anchor, *test)} - {""}) < 2:
-            pairs = {next(iter(test))[1]: (next(iter(anchor.values())), next(iter(test.values())))}
-        else:
-            if all(len({config for config, _ in curves}) == 1 for curves in (anchor, test)):
-                anchor, test = ({("", key[1]): points for key, points in curves.items()} for curves in (anchor, test))
-            if lacking := set(test) - set(anchor):
-                raise BqeError(f"the anchor has no curve for {' '.join(min(lacking)).strip()!r}")
-            pairs = {" ".join(key).strip(): (anchor[key], points) for key, points in test.items()}
-        first = next(iter(pairs.values()))
-        if not (rates := [rate for rate in _RATES if all(rate in points for points in first)]):
-            raise BqeError("the files have different rate columns, whose units may differ")
-        flags: list[str] = []
-        figures = _compare(pairs, rates[0], flags)
-        if rates[:2] == ["colour bits", "total bits"]:
-            try:
-                figures["total"] = _compare(pairs, rates[1], flags)
-            except BqeError as error:
-                flags.append(f"total bits: {error}")
-        return figures | {"flags": flags}
+        sides, rows = _tables(text)
+        return [_curves(path, columns, rows) for columns in sides]
