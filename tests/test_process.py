@@ -25,20 +25,21 @@ def misbehaving(folder, action):
 @pytest.mark.parametrize(
     ("action", "cause"),
     [
-        ("true", "frame 0 of 6 was not written"),
-        (f"printf '{HEADER}' > 000000.part", "disk may be full"),
-        ("kill -SEGV $$", "crashed with SIGSEGV"),
+        ("true", "frame 0 was not written"),
+        (f"printf '{HEADER}' > 000000.part", "out/0000.ply: was cut short; the disk may be full"),
+        (f"printf '{HEADER}%400s' > 000000.part", "frame 0 was decoded to 99 points, and the stream declares"),
+        ("kill -SEGV $$", "crashed with SIGSEGV; the stream may start away from a random access point"),
         ("echo 'Error: no luck'", "no luck"),
         ("exit 3", "exit code 3"),
         ("exec sleep 100", "hung"),
     ],
 )
 def test_a_failed_decode_is_named_and_leaves_nothing(bqe, tmp_path, monkeypatch, action, cause):
-    monkeypatch.setenv("BQE_STALL_SECONDS", "2")
+    monkeypatch.setenv("BQE_STALL_SECONDS", "1" if cause == "hung" else "60")
     error = bqe(
         "decode", STREAM, "-o", tmp_path / "out", "--no-enhance", "--codec", misbehaving(tmp_path, action), fails=cause
     )
-    assert STREAM.name in error and not (tmp_path / "out").exists()
+    assert (STREAM.name in error) != ("disk" in cause) and not (tmp_path / "out").exists()
 
 
 def test_an_unfit_codec_is_refused_before_any_work(bqe, tmp_path, monkeypatch):

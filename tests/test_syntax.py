@@ -1,6 +1,7 @@
 """Data units, guidance and in-loop messages."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from hypothesis import strategies as st
 from bqe_codec import BqeError
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.hosts.guide_fit import FrameFit, fit_period
+from bqe_codec.hosts.guided_mode import period_ends
 from bqe_codec.metrics.psnr import errors
 from bqe_codec.postfilter.guidance import Guidance, blend
 from bqe_codec.stream import units
+from bqe_codec.stream.bits import BitWriter
 from bqe_codec.stream.guide import OID, Activation, Guide, read_guide, write_guide
 from bqe_codec.stream.loop import Checksum, Period, Slice, Switch, read_message, write_message
 from bqe_codec.stream.units import Unit, read_units, survey
@@ -69,6 +72,32 @@ def test_a_survey_counts_frames_and_bytes():
     found = survey(STREAM)
     assert (len(found.frames), found.total_bytes, found.side_bytes) == (6, STREAM.stat().st_size, 0)
     assert found.attribute_bytes == sum(len(unit.payload) for unit in read_units(STREAM) if unit.type == 4)
+
+
+def coded(counters, width=3, tags=(0,)):
+    """The headers of a stream without attributes, in which frame n has n + 1 points in each tile."""
+    sps = BitWriter()
+    for value, bits in ((0, 36), (width, 5), (6, 5)):
+        sps.write(value, bits)
+    yield from (Unit(units.SPS, bytes(sps)), Unit(units.GPS, b"\0"))
+    for counter, tag in itertools.product(counters, tags):
+        header = BitWriter()
+        for value, bits in ((1, 8), (tag, 6), (counter % 2**width, width)):
+            header.write(value, bits)
+        yield Unit(units.GEOMETRY, bytes(header) + counter.to_bytes(3, "big"))
+
+
+def test_slice_ids_restart_in_each_tile():
+    assert [frame.points for frame in units.survey_units(coded(range(3), 1, (0, 1))).frames] == [2, 4, 6]
+
+
+def test_bi_predicted_frames_are_in_output_order_and_guided_in_runs_that_a_unit_can_start():
+    frames = units.survey_units(coded([0, 3, 1, 2, 6, 4, 5, 9, 7, 8])).frames
+    assert [frame.points for frame in frames] == list(range(1, 11))
+    assert period_ends(frames, 3) == {4, 7, 10}
+    assert period_ends(units.survey_units(coded(range(10))).frames, 3) == {3, 6, 9, 10}
+    with pytest.raises(BqeError, match="missing after frame 1"):
+        units.survey_units(coded([0, 3, 1]))
 
 
 def damaged_streams():

@@ -18,9 +18,25 @@ from bqe_codec.metrics.psnr import errors
 from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.postfilter.guidance import blend
 from bqe_codec.stream.guide import Strengths, model_id, write_guide
-from bqe_codec.stream.units import read_units, survey
+from bqe_codec.stream.units import CodedFrame, read_units, survey
 
 _LONGEST_PERIOD = 64  # frames that wait on disk for one unit
+
+
+def period_ends(frames: list[CodedFrame], period: int) -> set[int]:
+    """The frame after each run of frames that one unit guides.
+
+    A unit applies from the next frame to be output. Under bi-prediction, a frame that is coded early is output together
+    with the one before it, so no unit can come between them: the run then goes on to the next frame that can start one.
+    """
+    ends, start, coded, due = {len(frames)}, 0, -1, False
+    for index, frame in enumerate(frames):
+        due |= index > 0 and (index % period == 0 or index - start >= _LONGEST_PERIOD)
+        if due and frame.last_unit > coded:
+            ends.add(start := index)
+            due = False
+        coded = max(coded, frame.last_unit)
+    return ends
 
 
 def add_guidance(
@@ -33,6 +49,8 @@ def add_guidance(
     contents, folder, identity = survey(stream), staged.folder, model_id(model.sha256)
     settings = replace(settings, known_qp=model.config.exact, delay=None)  # as a decoder runs it under guidance
     count, guides, waiting = len(contents.frames), {}, []
+
+    ends = period_ends(contents.frames, period)
 
     def keep_plain(index: int, path: Path) -> None:
         np.save(folder / f"plain_{index}.npy", read_ply(path).colours)
@@ -49,7 +67,7 @@ def add_guidance(
 
     def fit(index: int, path: Path) -> None:
         waiting.append((index, path))
-        if (index + 1) % period and index + 1 < count and len(waiting) < _LONGEST_PERIOD:
+        if index + 1 not in ends:
             return
         frames = [FrameFit(functools.partial(measure, *frame)) for frame in waiting]
         if guide := fit_period(frames, identity, contents.attribute_bytes / count, always):
