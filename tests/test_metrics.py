@@ -201,6 +201,11 @@ def test_the_headings_of_published_results(compare, header, form):
     assert [figures[key] for key in ("y", "cb", "cr", "ycbcr")] == pytest.approx([-20] * 4)
 
 
+def test_a_count_of_bits_may_have_a_thousands_separator(compare):
+    anchor, test = (table(scale).replace("rate", "enc.bits.colour") for scale in (1, 0.8))
+    assert compare(test.replace("1600.0", '"1,600"'), anchor)["y"] == pytest.approx(-20)
+
+
 def test_rates_in_different_units_are_refused(compare):
     compare(table().replace("rate", "Rate (Mbps)"), table().replace("rate", "Rate (kbps)"), fails="units may differ")
 

@@ -107,8 +107,9 @@ class Points:
         mark, other = ",." if self.comma_is_decimal else ".,"
         cells = [(line, re.sub(r"(?<=\d)[\s'](?=\d{3})", "", row[self.columns[kind]])) for line, row in self.rows]
         grouped = re.compile(rf"[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d+)?")
-        # 1,234 may be a thousand or one. 1,234.5 or 1,234,567 in the same column settles it.
-        settled = any(grouped.fullmatch(cell) and (mark in cell or cell.count(other) > 1) for _, cell in cells)
+        # 1,234 may be a thousand or one, unless it counts bits, or its column also has 1,234.5 or 1,234,567.
+        settled = kind.endswith(("bits", "bytes"))
+        settled |= any(grouped.fullmatch(cell) and (mark in cell or cell.count(other) > 1) for _, cell in cells)
         values = []
         for line, cell in cells:
             plain = cell.replace(other, "") if settled and grouped.fullmatch(cell) else cell
