@@ -121,9 +121,10 @@ def run_decoder(
         except _UnstartableError:
             raise
         except HostError as error:
-            if not first_is_good:
+            if variables and not first_is_good:  # the plugin holds frames back, so the first may have been fine
                 _try_first_frame(codec, stream, contents, folder)
-            raise HostError(f"{error}; {_LATER}", error.command, error.log) from None
+            causes = _LATER if variables or first_is_good else _AT_THE_START
+            raise HostError(f"{error}; {causes}", error.command, error.log) from None
     return usage
 
 
