@@ -14,7 +14,7 @@ from bqe_codec.frames.decoded import DecodedFrame
 from bqe_codec.frames.ply import Cloud
 from bqe_codec.frames.side_info import SideInfo
 from bqe_codec.frames.synthetic import ball
-from bqe_codec.geometry.octree import ONE
+from bqe_codec.geometry.octree import ONE, OPPOSITE
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.kernels.device import with_room
@@ -126,11 +126,11 @@ def test_geometry_leaves_a_full_gpu_for_the_cpu(monkeypatch):
 
 def test_gather_gradients_equal_autograd():
     tree = tree_of(ball(0, 6))
-    rows, weight = torch.randn(len(tree), 4, requires_grad=True), torch.randn(4, 19 * 4, requires_grad=True)
+    rows, weight = torch.randn(len(tree), 4, requires_grad=True), torch.randn(6, 19 * 4, requires_grad=True)
     children, slots = tree.levels[1].children[:-1], tree.levels[0].slot
     pairs = [
         (
-            gather.Convolve.apply(rows, weight, tree.neighbours(0)),
+            gather.Convolve.apply(rows, weight, tree.neighbours(0), torch.tensor(OPPOSITE)),
             gather.take(gather.padded(rows), tree.neighbours(0)) @ weight.T,
         ),
         (gather.Rearrange.apply(rows, children, slots), gather.take(gather.padded(rows), children)),

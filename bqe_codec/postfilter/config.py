@@ -5,29 +5,35 @@ from typing import Any
 
 from bqe_codec.errors import BqeError
 
-FAMILIES = ("default", "paper")
+# What each family changes in `Config`'s defaults.
+FAMILIES: dict[str, dict[str, Any]] = {
+    "default-2": {},
+    "default-1": {"widths": (32, 64, 64, 64, 64), "gathered": (16, 24, 32, 32, 32)},
+    "paper": {"radius": 2},
+}
 MAX_RADIUS = 8
 _MAX_WIDTH, _MAX_DEPTH = 1024, 16
 
 
 @dataclass(frozen=True)
 class Config:
-    family: str = "default"  # or "paper"
+    family: str = "default-2"
     radius: int = 4  # R: frames on each side; 0 is the paper's BQE_S
-    motion: bool = True  # default family: compensate motion before recolouring
-    pool: bool = True  # default family, at inference: average R more frames on each side into the outer references
+    motion: bool = True  # default families: compensate motion before recolouring
+    pool: bool = True  # default families: R more frames on each side are averaged into the references
     tcca: bool = True
     qe: bool = True
     pe: bool = True  # paper family: distances in the attention
     na: bool = True  # paper family: neighbourhood attention, or an MLP
-    widths: tuple[int, ...] = (32, 64, 64, 64, 64)  # default family: channels at each octree level
-    gathered: tuple[int, ...] = (16, 24, 32, 32, 32)  # of which so many go through the stencil
+    widths: tuple[int, ...] = (48, 64, 80, 80, 80)  # default families: channels at each octree level
+    gathered: tuple[int, ...] = (16, 16, 32, 32, 32)  # of which so many go through the stencil
     blocks: tuple[int, ...] = (2, 2, 2, 2, 1)  # on the way up; levels above the voxels have one more on the way down
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Config":
-        """Check `values`, which may come from a user's file."""
-        defaults = cls(radius=2) if values.get("family") == "paper" else cls()
+        """Check `values`, which may come from a user's file. The family `default` is the newest."""
+        values = {name: given for name, given in values.items() if (name, given) != ("family", "default")}
+        defaults = cls(**FAMILIES.get(str(values.get("family")), {}))
         settings = {field.name: getattr(defaults, field.name) for field in fields(cls)}
         for name, given in values.items():
             value = tuple(given) if isinstance(given, list) else given
@@ -56,7 +62,7 @@ class Config:
     @property
     def pooled(self) -> tuple[int, ...]:
         """For each frame beyond R, the distance of the reference that it joins. The adjacent one stays sharp."""
-        wanted = self.pool and self.motion and self.family == "default" and self.radius > 1
+        wanted = self.pool and self.motion and self.family != "paper" and self.radius > 1
         return (*range(2, self.radius + 1), self.radius) if wanted else ()
 
     @property
@@ -71,4 +77,4 @@ class Config:
     @property
     def exact(self) -> bool:
         """Whether the family runs in integers, and so gives the same bytes everywhere."""
-        return False
+        return self.family == "default-2"

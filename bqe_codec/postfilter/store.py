@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zipfile
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,27 @@ from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import replacing, write_whole
 from bqe_codec.frames.sequence import naming
 from bqe_codec.network import script
+from bqe_codec.network.integer import dense_layers
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default1.driver import Default1Driver
 from bqe_codec.postfilter.default1.network import Default1Bqe
+from bqe_codec.postfilter.default2.driver import Default2Driver
+from bqe_codec.postfilter.default2.network import Default2Bqe
 from bqe_codec.postfilter.driver import Driver
 from bqe_codec.postfilter.paper.driver import PaperDriver
 from bqe_codec.postfilter.paper.network import PaperBqe
 from bqe_codec.postfilter.registry import model_path
 
-FORMAT = 1
+FORMAT = 2  # format 1 differs only in calling the family `default-1` `default`
+_FAMILIES: dict[str, tuple[Callable[[Config], nn.Module], type[Driver]]] = {
+    "default-2": (Default2Bqe, Default2Driver),
+    "default-1": (Default1Bqe, Default1Driver),
+    "paper": (PaperBqe, PaperDriver),
+}
+
+
+def stored_config(settings: dict[str, Any]) -> Config:
+    return Config.of(settings | {"family": "default-1"} if settings["family"] == "default" else settings)
 
 
 @dataclass(frozen=True)
@@ -42,30 +55,41 @@ class Model:
 
     @property
     def config(self) -> Config:
-        return Config.of(self.settings)
+        return stored_config(self.settings)
 
     def description(self) -> str:
         return json.dumps({"format": FORMAT, "config": self.settings, "sha256": self.sha256})
 
     def eager(self) -> nn.Module:
         """A new, unscripted network with these weights."""
-        network = build(self.config)
+        with torch.random.fork_rng(devices=[]):
+            network = build(self.config)
         network.load_state_dict(dict(self.network.named_parameters()))
         return network
 
     def driver(self, device: torch.device) -> Driver:
         """Script the network and move it to `device`."""
+        if self.config.exact:
+            return Default2Driver(self.config, self.scripted(device), device)
         network = script.script(self.network.eval()).to(device)
         network.enhancement.to(working_dtype(device))
         return driver_class(self.config)(self.config, network, device)
 
+    def scripted(self, device: torch.device, portable: bool = False) -> Any:
+        """An integer model's network, ready to run. The estimator is tiny, and stays on the CPU."""
+        network = self.eager()
+        for part, place in (("enhancement", device), ("estimator", torch.device("cpu"))):
+            for layer in dense_layers(network.get_submodule(part)):
+                layer.freeze(place, portable)
+        return script.script(network.eval())
+
 
 def driver_class(config: Config) -> type[Driver]:
-    return PaperDriver if config.family == "paper" else Default1Driver
+    return _FAMILIES[config.family][1]
 
 
 def build(config: Config) -> nn.Module:
-    return PaperBqe(config) if config.family == "paper" else Default1Bqe(config)
+    return _FAMILIES[config.family][0](config)
 
 
 def working_dtype(device: torch.device) -> torch.dtype:
@@ -100,9 +124,9 @@ def load_model(name: str | Path) -> Model:
         try:
             network, text = script.load(path) if zipfile.is_zipfile(path) else read_tensors(path)
             description = json.loads(text)
-            if description["format"] != FORMAT:
-                raise BqeError(f"has weights format {description['format']}, and this release reads {FORMAT}")
-            config = Config.of(description["config"])
+            if description["format"] not in range(1, FORMAT + 1):
+                raise BqeError(f"has weights format {description['format']}, and this release reads up to {FORMAT}")
+            config = stored_config(description["config"])
             if isinstance(weights := network, dict):
                 with torch.random.fork_rng(devices=[]):
                     network = build(config)
@@ -116,10 +140,15 @@ def load_model(name: str | Path) -> Model:
 
 
 def save_model(path: Path, config: Config, network: nn.Module) -> None:
+    for layer in dense_layers(network):
+        layer.round_parameters()
     weights = {name: tensor.half() for name, tensor in network.state_dict().items()}
     write_tensors(path, weights, Model.of(asdict(config), network).description())
 
 
 def export_model(model: Model, path: Path) -> None:
     with replacing(path) as partial:
-        script.save(script.script(model.network.eval()), partial, model.description())
+        network = (
+            model.scripted(torch.device("cpu"), True) if model.config.exact else script.script(model.network.eval())
+        )
+        script.save(network, partial, model.description())

@@ -6,12 +6,21 @@
 import torch
 from torch import Tensor, nn
 
-from bqe_codec.geometry.octree import TAPS
+from bqe_codec.geometry.octree import OPPOSITE, TAPS
 from bqe_codec.network.dense import dense, zeroed
-from bqe_codec.network.gather import Convolve, Rearrange, projected, take, tile_rows
+from bqe_codec.network.gather import Convolve, Rearrange, take, tile_rows
 from bqe_codec.network.script import eager_only
 
 LABELS = 6  # length of the quality label that conditions each layer
+
+
+def projected(x: Tensor, weight: Tensor, bias: Tensor, room: Tensor) -> Tensor:
+    """A linear layer's output, `padded`, in `room`, which grows to fit. For inference."""
+    out = room.resize_(len(x) + 1, len(weight))
+    for rows, part in zip(out[:-1].split(tile_rows(x)), x.split(tile_rows(x))):  # noqa: B905
+        rows.copy_(dense(part, weight, bias))
+    out[-1] = 0
+    return out
 
 
 class Block(nn.Module):
@@ -33,7 +42,8 @@ class Block(nn.Module):
 
     @eager_only
     def _convolve(self, rows: Tensor, neighbours: Tensor) -> Tensor:
-        out: Tensor = Convolve.apply(rows, self.stencil.weight.to(rows.dtype), neighbours)
+        opposite = neighbours.new_tensor(OPPOSITE)
+        out: Tensor = Convolve.apply(rows, self.stencil.weight.to(rows.dtype), neighbours, opposite)
         return out
 
     def forward(self, x: Tensor, neighbours: Tensor, label: Tensor, room: Tensor) -> Tensor:
