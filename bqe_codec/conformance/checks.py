@@ -105,7 +105,9 @@ class CaseRun:
         _identical(self._plain, theirs, "the stock decoder's when the post filter is off")
         if self._case.mode == "plain":
             options = self._job.checked_options()
-            run_encoder(self._stock, self._staged, options, self._job.qp, recon=False, attributes=self._job.attributes)
+            run_encoder(
+                self._stock, self._staged, options, self._job.setup.qp, recon=False, attributes=self._job.attributes
+            )
             _require(
                 (self._folder / STREAM).read_bytes() == self._coded.stream.read_bytes(),
                 "the stock encoder's stream differs",

@@ -10,10 +10,15 @@ import tomli
 
 from bqe_codec.errors import BqeError
 from bqe_codec.hosts.binary import FAMILIES, Codec
-from bqe_codec.hosts.content import MPEG_SEQUENCES
+from bqe_codec.hosts.content import ANY_CONTENT, MPEG_SEQUENCES, Content
 
 Options = Mapping[str, str | int | float]
 _Table = dict[str, Any]  # options as conditions.toml spells them
+_Lines = tuple[tuple[str, str], ...]
+_SET_BY_BQE = {
+    *("mode", "frameCount", "firstFrameNum", "config", "outputBinaryPly", "convertPlyColourspace"),
+    *("autoSeqBbox", "qp", "attribute"),
+}
 _TRISOUP_BITS = 11  # finer sources are scaled down to this
 
 
@@ -37,55 +42,96 @@ def _spelled(value: str | int | float) -> str:
 
 
 @dataclass(frozen=True)
+class Setup:
+    """One rate point, as the encoder is to be told."""
+
+    rate: str  # MPEG's label, or one that names the QP where the condition has no such point
+    options: dict[str, str]
+    qp: int
+    before: _Lines = ()  # a cfg file's lines up to the attribute that precedes colour
+    after: _Lines = ()  # and those that follow colour
+    peak: float | None = None  # of D1 and D2, where the condition says
+
+    @property
+    def known(self) -> dict[str, str]:
+        """The options, wherever they stand."""
+        return dict(self.after) | self.options
+
+    def same_but_for_qp(self, other: "Setup") -> bool:
+        return (self.options, self.before, self.after) == (other.options, other.before, other.after)
+
+
+@dataclass(frozen=True)
 class Condition:
     name: str
-    by_family: Mapping[str, _Table]
-    by_sequence: Mapping[tuple[str, str], _Table]  # for a family and one of MPEG's sequences
-    changes: Options = field(default_factory=dict)  # the user's own options
-    sequence: str | None = None
+    by_family: Mapping[str, _Table] = field(default_factory=dict)
+    by_sequence: Mapping[tuple[str, str], _Table] = field(default_factory=dict)  # for a family and an MPEG sequence
+    changes: Mapping[str, str] = field(default_factory=dict)  # the user's own options
 
     @property
     def keeps_points(self) -> bool:
-        return self.name.startswith("c1") and not self.changes
+        return bool(self.by_family) and self.name.startswith("c1") and not self.changes
+
+    @property
+    def label(self) -> str:
+        """With changed options it is another condition, and must not pass for MPEG's."""
+        return "+".join([self.name, *(f"{name}={value}" for name, value in self.changes.items())])
 
     def with_options(self, options: Options) -> "Condition":
-        return replace(self, changes={**self.changes, **options})
+        if taken := [name for name in options if name in _SET_BY_BQE or name.endswith("Path")]:
+            raise BqeError(f"option {taken[0]} is set by bqe and cannot be given")
+        return replace(self, changes={**self.changes, **{name: _spelled(value) for name, value in options.items()}})
 
-    def for_sequence(self, name: str | None) -> "Condition":
-        """With the bounding box and the tuning that MPEG gives one of its own sequences."""
-        return replace(self, sequence=name)
+    def covers(self, content: Content) -> bool:
+        return True
 
-    def _table(self, codec: Codec) -> _Table:
+    def _setups(self, codec: Codec, content: Content) -> list[Setup]:
         if codec.family not in self.by_family:
             raise BqeError(f"{codec.path}: {codec.name} cannot code condition {self.name}")
         table = self.by_family[codec.family]
-        if self.sequence:
-            known = MPEG_SEQUENCES[self.sequence]
+        if content.sequence:
+            known = MPEG_SEQUENCES[content.sequence]
             box = {"seqOrigin": ",".join(map(str, known.origin)), "seqSizeWhd": ",".join(map(str, known.size))}
-            table = box | table | self.by_sequence.get((codec.family, self.sequence), {})
-        table = {
-            name.removesuffix("?"): v for name, v in table.items() if name[-1] != "?" or name[:-1] in codec.options
-        }
-        return {name: value for name, value in table.items() if value != "default"}
+            table = box | table | self.by_sequence.get((codec.family, content.sequence), {})
+        table = {name.rstrip("?"): v for name, v in table.items() if name[-1] != "?" or name[:-1] in codec.options}
+        qps, table = table.pop("qp"), {name: value for name, value in table.items() if value != "default"}
+        return [
+            Setup(f"r{at + 1:02d}", {name: _spelled(_value(v, at, content.precision)) for name, v in table.items()}, qp)
+            for at, qp in enumerate(qps)
+        ]
+
+    def setups(self, codec: Codec, content: Content) -> list[Setup]:
+        """Every rate point."""
+        setups = [replace(setup, options={**setup.options, **self.changes}) for setup in self._setups(codec, content)]
+        codec.require_options(list({name: 0 for setup in setups for name in setup.known}))
+        return setups
+
+    def setup(self, codec: Codec, content: Content, rate: str | None = None, qp: int | None = None) -> Setup:
+        """A rate point by its label or its QP. Given both, it is that point with another QP."""
+        setups = self.setups(codec, content)
+        rates = ", ".join(setup.rate for setup in setups)
+        if rate is not None:
+            if not (setups := [setup for setup in setups if setup.rate == rate]):
+                raise BqeError(f"condition {self.name} has no rate point {rate!r} in {codec.name}, only {rates}")
+        elif qp is None and len(setups) > 1:
+            raise BqeError(f"give a QP with --qp, or with --rate one of {self.name}'s rate points: {rates}")
+        if len(same := [setup for setup in setups if qp in (None, setup.qp)]) == 1:
+            return same[0]
+        if qp is None or not all(map(setups[0].same_but_for_qp, setups)):
+            raise BqeError(f"condition {self.name} needs a rate point, since more than the QP varies: {rates}")
+        return replace(setups[0], rate=f"{rate}-qp{qp}" if rate else f"qp{qp}", qp=qp)
 
     def rates(self, codec: Codec) -> tuple[str, ...]:
-        return tuple(f"r{index + 1:02d}" for index in range(len(self._table(codec)["qp"])))
+        return tuple(setup.rate for setup in self._setups(codec, ANY_CONTENT))
 
     def at(self, codec: Codec, rate: str, precision: int) -> tuple[dict[str, str], int]:
         """The encoder's options and the colour QP at a rate point, for a source of `precision` geometry bits."""
-        if rate not in (rates := self.rates(codec)):
-            raise BqeError(f"condition {self.name} has no rate point {rate!r} in {codec.name}, only {', '.join(rates)}")
-        options = {name: _value(value, rates.index(rate), precision) for name, value in self._table(codec).items()}
-        qp = options.pop("qp")
-        codec.require_options([*options, *self.changes])
-        return {name: _spelled(value) for name, value in {**options, **self.changes}.items()}, qp
+        setup = self.setup(codec, Content(precision), rate)
+        return setup.options, setup.qp
 
     def options_for(self, codec: Codec) -> dict[str, str]:
         """The options of a condition whose rate points differ only in QP."""
-        first, *others = (self.at(codec, rate, _TRISOUP_BITS)[0] for rate in self.rates(codec))
-        if any(options != first for options in others):
-            raise BqeError(f"condition {self.name} needs a rate point, since its geometry varies with the rate")
-        return first
+        return self.setup(codec, ANY_CONTENT, qp=0).options
 
 
 @functools.cache
@@ -115,5 +161,5 @@ def preset_names() -> list[str]:
 
 def condition(name: str) -> Condition:
     if name not in preset_names():
-        raise BqeError(f"no condition named {name!r}; there are {', '.join(preset_names())}")
+        raise BqeError(f"no condition or cfg file named {name!r}; the conditions are {', '.join(preset_names())}")
     return _assemble(name)

@@ -1,8 +1,9 @@
 """What a test condition needs to know of a source: its precision, and whether it is one of MPEG's sequences."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -34,14 +35,22 @@ MPEG_SEQUENCES = {
 class Content:
     precision: int  # geometry bits
     sequence: str | None = None  # a key of MPEG_SEQUENCES
+    names: tuple[str, ...] = field(default=(), compare=False)  # what the user calls it
 
     @classmethod
-    def of(cls, names: Iterable[str], low: np.ndarray, high: np.ndarray, precision: int | None = None) -> "Content":
+    def of(cls, names: Sequence[str], low: np.ndarray, high: np.ndarray, precision: int | None = None) -> "Content":
         """Frames between the corners `low` and `high` are MPEG's if name, precision and bounding box all agree."""
         precision = precision or max(int((high - np.minimum(low, 0)).max()).bit_length(), 1)
         words = {word for name in names for word in re.findall(r"[a-z]+", name.lower())}
         for known in MPEG_SEQUENCES.values():
             inside = (low >= known.origin).all() and (high < np.add(known.origin, known.size)).all()
             if known.word in words and known.precision == precision and inside:
-                return cls(precision, known.name)
-        return cls(precision)
+                return cls(precision, known.name, tuple(names))
+        return cls(precision, None, tuple(names))
+
+
+ANY_CONTENT = Content(10)
+
+
+def names_of(frame: Path) -> list[str]:
+    return [frame.stem, frame.absolute().parent.name]

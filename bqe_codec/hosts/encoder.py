@@ -1,5 +1,6 @@
 """One run of the user's encoder, on frames spelled the one way that it reads correctly."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bqe_codec.errors import BqeError
-from bqe_codec.frames.colour import to_8_bits
+from bqe_codec.frames.colour import ColourScale
 from bqe_codec.frames.grid import bounds, snapped, to_voxels
 from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.ply import Cloud, write_ply
@@ -21,17 +22,6 @@ _SOURCE, _RECON = "source_%06d.ply", "recon_%06d.ply"
 _BOX_UNIT = 128  # GeS-TM's motion search needs this much room, and origins on it keep RAHT's tree where it was
 _EXACT_IN_FLOAT32 = 2**24
 QP_RANGE = range(4, 100)
-_SET_HERE = {
-    "mode",
-    "frameCount",
-    "firstFrameNum",
-    "autoSeqBbox",
-    "qp",
-    "attribute",
-    "config",
-    "outputBinaryPly",
-    "convertPlyColourspace",
-}
 
 
 @dataclass(frozen=True)
@@ -42,6 +32,8 @@ class Staged:
     points: tuple[int, ...]
     origin: tuple[int, ...]
     size: tuple[int, ...]
+    low: np.ndarray  # the least and the greatest coordinate on each axis
+    high: np.ndarray
 
     def source(self, index: int) -> Path:
         return self.folder / (_SOURCE % index)
@@ -50,14 +42,15 @@ class Staged:
         return self.folder / (_RECON % index)
 
 
-def stage(frames: Iterable[tuple[object, Cloud]], folder: Path, codec: Codec) -> Staged:
+def stage(frames: Iterable[tuple[object, Cloud]], folder: Path, codec: Codec, bit_depth: int | None = None) -> Staged:
     """Check the named frames and put them into `folder`: as links if their files will do, or else rewritten."""
     points: list[int] = []
     corners: list[np.ndarray] = []
+    scale = ColourScale(bit_depth)
     for index, (name, cloud) in enumerate(frames):
         with naming(name):
             positions = _integer_positions(cloud, codec)
-            rgb = to_8_bits(cloud.colours) if cloud.colour_names else None
+            rgb = scale.to_8_bits(cloud.colours) if cloud.colour_names else None
         points.append(len(positions))
         corners += bounds(positions)
         if isinstance(name, Path) and _reads_as_it_is(cloud) and np.array_equal(positions, cloud.positions):
@@ -71,7 +64,7 @@ def stage(frames: Iterable[tuple[object, Cloud]], folder: Path, codec: Codec) ->
     size = np.maximum(high - origin + 1, _BOX_UNIT)
     if size.max() > MAX_EXTENT + _BOX_UNIT:
         raise BqeError(f"the frames span {size.max()} voxels, past the limit of {MAX_EXTENT}")
-    return Staged(folder, tuple(points), tuple(origin.tolist()), tuple(size.tolist()))
+    return Staged(folder, tuple(points), tuple(origin.tolist()), tuple(size.tolist()), low, high)
 
 
 def _reads_as_it_is(cloud: Cloud) -> bool:
@@ -94,11 +87,26 @@ def _integer_positions(cloud: Cloud, codec: Codec) -> np.ndarray:
     return positions
 
 
-def check_settings(options: Mapping[str, str], qp: int) -> None:
+def check_qp(qp: int) -> None:
     if qp not in QP_RANGE:
         raise BqeError(f"QP {qp} is outside {QP_RANGE.start}..{QP_RANGE.stop - 1}")
-    if taken := [name for name in options if name in _SET_HERE or name.endswith("Path")]:
-        raise BqeError(f"option {taken[0]} is set by bqe and cannot be given")
+
+
+def _box(options: Mapping[str, str], staged: Staged) -> dict[str, str]:
+    """The encoder moves points into its bounding box without a word, and finds one by itself from the first frame."""
+    own = {"seqOrigin": ",".join(map(str, staged.origin)), "seqSizeWhd": ",".join(map(str, staged.size))}
+    if options.get("autoSeqBbox", "0") != "0":
+        return {} if len(staged.points) == 1 else own | {"autoSeqBbox": "0"}
+    box = {name: options.get(name, value) for name, value in own.items()}
+    origin, size = (np.array(re.findall(r"-?\d+", value), int) for value in box.values())
+    if not len(origin) == len(size) == 3:
+        raise BqeError("seqOrigin and seqSizeWhd each take three whole numbers")
+    if (staged.low < origin).any() or (size.all() and (staged.high >= origin + size).any()):
+        raise BqeError(
+            f"the frames run from {staged.low.tolist()} to {staged.high.tolist()}, outside the box of"
+            f" seqOrigin={box['seqOrigin']} and seqSizeWhd={box['seqSizeWhd']}"
+        )
+    return box
 
 
 def run_encoder(
@@ -109,13 +117,18 @@ def run_encoder(
     *,
     recon: bool,
     attributes: tuple[str, ...] = ("color",),
+    before: Iterable[tuple[str, str]] = (),
+    after: Iterable[tuple[str, str]] = (),
     variables: Mapping[str, str] | None = None,
     progress: Callable[[], int] = lambda: 0,
     pause: bool = False,
 ) -> Usage:
-    """Write `STREAM`, and the reconstruction if asked, into the staging folder."""
-    check_settings(options, qp)
-    settings = {
+    """Write `STREAM`, and the reconstruction if asked, into the staging folder.
+
+    The options `before` and `after` are passed in that place around those of the attributes.
+    """
+    check_qp(qp)
+    files = {
         "mode": 0,
         "uncompressedDataPath": _SOURCE,
         "compressedStreamPath": STREAM,
@@ -124,14 +137,10 @@ def run_encoder(
         "outputBinaryPly": 1,
         "convertPlyColourspace": 1,
         "autoSeqBbox": 0,
-        "seqOrigin": ",".join(map(str, staged.origin)),
-        "seqSizeWhd": ",".join(map(str, staged.size)),
-        "bitdepth": 8,
-        "attrOffset": 0,
-        "attrScale": 1,
-        **options,
-        "qp": qp,
     }
-    command = [f"--{name}={value}" for name, value in settings.items()] + [f"--attribute={a}" for a in attributes]
+    coding = {"bitdepth": 8, "attrOffset": 0, "attrScale": 1, **options, "qp": qp}
+    box = _box({**options, **dict(after)}, staged)
+    lines = [*files.items(), *before, *coding.items(), *(("attribute", name) for name in attributes), *after]
+    command = [f"--{name}={value}" for name, value in (*(line for line in lines if line[0] not in box), *box.items())]
     patience = 300 + 3e-4 * max(staged.points)
     return run_host([codec.path, *command], staged.folder, variables or {}, patience, progress, pause)
