@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import typer
 
-from bqe_codec.cli import coding, conformance, ctc, encoding, measuring, models, setup
+from bqe_codec.cli import coding, conformance, ctc, encoding, inspecting, measuring, models, setup
 from bqe_codec.errors import describe
 from bqe_codec.kernels.heap import tune_memory
 
@@ -23,8 +23,8 @@ app = typer.Typer(
 )
 for _command in (
     *(setup.demo, setup.doctor, setup.patch, setup.env),
-    *(coding.decode, coding.enhance, encoding.encode),
-    *(measuring.psnr, measuring.bdrate, ctc.ctc, conformance.conformance),
+    *(coding.decode, coding.enhance, encoding.encode, encoding.guide, inspecting.inspect),
+    *(measuring.psnr, measuring.bdrate, ctc.ctc, ctc.report, ctc.verify, conformance.conformance),
     *(models.train, models.export),
 ):
     app.command()(_command)

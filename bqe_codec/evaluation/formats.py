@@ -1,23 +1,14 @@
-"""A run's results as Markdown, LaTeX, JSON and MPEG's CSV. Users' names stay text in each."""
+"""A run's results as Markdown and as MPEG's CSV. Users' names stay text in each."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
 
 from bqe_codec.evaluation.jobs import Result
-from bqe_codec.evaluation.summary import Table, points_of, provenance_tables, variant_tables
-from bqe_codec.frames.colour import COMPONENTS
+from bqe_codec.evaluation.summary import points_of
+from bqe_codec.evaluation.tables import AVERAGE, Table, sections
 
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {c: f"{{{c}}}" for c in "[]*"}
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-
-
-def sections(results: Result) -> Iterator[tuple[str, list[Table]]]:
-    for variant in results["variants"]:
-        yield variant, variant_tables(results, variant)
-    yield "What produced these results", provenance_tables(results)
+_BD_GROUPS = {"geometry": "bd_rate_geometry", "colour": "bd_rate", "total": "bd_rate_total"}
 
 
 def _plain(text: str) -> str:
@@ -25,44 +16,32 @@ def _plain(text: str) -> str:
 
 
 def markdown_table(table: Table) -> str:
-    rows = [
-        map(_plain, table.header),
-        ["---", *["---:"] * (len(table.header) - 1)],
-        *(map(_plain, row) for row in table.rows),
-    ]
+    rule = ["---"] * table.words + ["---:"] * (len(table.header) - table.words)
+    rows = [map(_plain, table.header), rule, *(map(_plain, row) for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def markdown(results: Result) -> str:
     parts = [f"# {_plain(results['title'])}"]
-    for heading, tables in sections(results):
-        parts += [f"## {_plain(heading)}", *(f"{table.title}:\n\n{markdown_table(table)}" for table in tables)]
+    for section in sections(results):
+        parts.append(f"## {_plain(section.heading)}")
+        parts += [f"{_plain(table.title)}:\n\n{markdown_table(table)}" for table in section.all_tables]
     for heading in ("failures", "notes"):
         if results[heading]:
             parts += [f"## {heading.title()}", "\n".join(f"- {_plain(line)}" for line in results[heading])]
     return "\n\n".join(parts) + "\n"
 
 
-def latex(results: Result) -> str:
-    escapes, lines = str.maketrans(_LATEX), []
-    for heading, tables in sections(results):
-        for table in tables:
-            header, *rows = (
-                " & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in (table.header, *table.rows)
-            )
-            lines += [
-                r"\begin{table*}",
-                r"\centering",
-                rf"\caption{{{f'{heading}: {table.title}'.translate(escapes)}}}",
-            ]
-            lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\hline", header, r"\hline", *rows]
-            lines += [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
-    return "\n".join(lines)
-
-
 def _cell(text: str) -> str:
     """A spreadsheet would take these for formulas."""
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(rows: list[Result]) -> str:
+    writer = csv.DictWriter(text := io.StringIO(), list({name: None for row in rows for name in row}))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def mpeg_csv(results: Result, variant: str, side: str) -> str:
@@ -71,28 +50,31 @@ def mpeg_csv(results: Result, variant: str, side: str) -> str:
     for name, points in points_of(results, variant).items():
         for point in points:
             own, frames = point[side], results["sequences"][name]["frames"]
-            row = {f"dec.{c}-psnr": own["psnr"][c] for c in COMPONENTS} | {
+            row = {f"dec.{measure}-psnr": psnr for measure, psnr in own["psnr"].items() if measure != "ycbcr"} | {
                 "dec.enc.match": "ok",  # a mismatch fails its job
-                "dec.ext.maxrssk": own["decode_peak_bytes"] // 1024,
-                "dec.ext.utime": round(own["decode_seconds"], 3),
                 "dec.framecount": frames,
                 "dec.numpoints": own["decoded_points"],
                 "enc.bits": own["total_bits"],
                 "enc.bits.colour": own["colour_bits"],
                 "enc.bits.geometry": own["geometry_bits"],
                 "enc.ext.bits": own["total_bits"],
-                "enc.ext.maxrssk": own["encode_peak_bytes"] // 1024,
-                "enc.ext.utime": round(own["encode_seconds"], 3),
                 "src.framecount": frames,
                 "src.numpoints": own["points"],
             }
-            key = {
-                "config": facts["condition"],
-                "sequence": _cell(name),
-                "variant": f"r{facts['qps'].index(point['qp']) + 1:02d}",
-            }
+            for part in ("enc", "dec"):
+                row[f"{part}.ext.utime"] = round(own[f"{part}ode_seconds"], 3)
+                row[f"{part}.ext.maxrssk"] = (peak := own[f"{part}ode_peak_bytes"]) and peak // 1024
+            key = {"config": _cell(facts["condition"]), "sequence": _cell(name), "variant": _cell(point["rate"])}
             rows.append(key | dict(sorted(row.items())))
-    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]) if rows else [])
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
+    return _csv(rows)
+
+
+def bd_rate_csv(results: Result) -> str:
+    """Every BD-rate in percent, by the bits that it counts and the PSNR that it holds equal."""
+    rows = []
+    for variant, summary in results["summary"].items():
+        for name, figures in [*summary["sequences"].items(), (AVERAGE, summary["average"])]:
+            row = {"test": variant, "config": results["variants"][variant]["condition"], "sequence": name}
+            rates = {f"{bits}.{m}": r for bits, group in _BD_GROUPS.items() for m, r in figures.get(group, {}).items()}
+            rows.append({column: _cell(text) for column, text in row.items()} | rates)
+    return _csv(rows)

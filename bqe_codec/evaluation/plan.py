@@ -2,12 +2,25 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationInfo, model_validator
 
-from bqe_codec.settings import Located, ModelName, Settings
+from bqe_codec.frames.colour import BIT_DEPTHS
+from bqe_codec.hosts.conditions import preset_names
+from bqe_codec.settings import Located, ModelName, Settings, locate
+
+
+def _locate_condition(value: object, info: ValidationInfo) -> object:
+    if value in preset_names():
+        return value
+    if not (path := locate(value, info)).exists():
+        raise ValueError(f"no condition or cfg file named {value!r}; the conditions are {', '.join(preset_names())}")
+    return str(path)
+
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 Qps = Annotated[list[int], Field(min_length=1)]
+Rates = Annotated[list[Name], Field(min_length=1)]
+ConditionName = Annotated[str, BeforeValidator(_locate_condition)]  # or a cfg file, or a folder of them
 Options = dict[str, int | float | str]
 
 
@@ -15,6 +28,9 @@ class Sequence(Settings):
     name: Name
     frames: Located
     count: PositiveInt | None = None  # only the first so many
+    precision: Annotated[int, Field(ge=1, le=24)] | None = None  # geometry bits; by default from the frames
+    bit_depth: Annotated[int, Field(ge=BIT_DEPTHS[0], le=BIT_DEPTHS[-1])] | None = None  # of the colours
+    normals: Located | None = None  # for D2; by default the frames' own, or estimated
 
 
 class Variant(Settings):
@@ -22,13 +38,15 @@ class Variant(Settings):
 
     name: Name
     codec: str | None = None  # a key of [codecs]; by default the only one
-    condition: str | None = None
+    condition: ConditionName | None = None
     qps: Qps | None = None
+    rates: Rates | None = None
     options: Options = {}
     mode: Literal["plain", "guided", "in-loop"] = "plain"
     tools: list[Literal["predict", "filter"]] = []
     model: ModelName = "default"
-    known_qp: bool = False
+    known_qp: bool = True
+    delay: NonNegativeInt | None = None
     enhance: bool = True
     sequences: list[str] | None = None
 
@@ -36,8 +54,9 @@ class Variant(Settings):
 class Plan(Settings):
     version: Literal[1] = 1
     title: str = "BQE test results"
-    condition: str = "c1-inter"
+    condition: ConditionName = "c1-inter"
     qps: Qps | None = None  # by default the condition's
+    rates: Rates | None = None
     options: Options = {}
     iwssim: bool = False
     codecs: dict[str, Located] = {}  # by default --codec
@@ -63,6 +82,10 @@ class Plan(Settings):
                 raise ValueError(f"variant {variant.name!r} must name one of [codecs]: {', '.join(self.codecs)}")
             if unknown := set(variant.sequences or ()) - set(sequences):
                 raise ValueError(f"variant {variant.name!r} names an unknown sequence, {unknown.pop()!r}")
-            if len(set(qps := variant.qps or self.qps or [])) < len(qps):
-                raise ValueError("a QP is listed twice")
+        parts: list[Plan | Variant] = [self, *self.variants]
+        for part in parts:
+            if part.qps and part.rates:
+                raise ValueError("give qps or rates, not both")
+            if len(set(listed := part.qps or part.rates or [])) < len(listed):
+                raise ValueError(f"a {'QP' if part.qps else 'rate point'} is listed twice")
         return self
