@@ -9,13 +9,15 @@ import pytest
 import torch
 
 from bqe_codec import Enhancer
+from bqe_codec.geometry.morton import bounds_of
+from bqe_codec.geometry.octree import Octree
 from bqe_codec.kernels.device import choose_device
 from bqe_codec.kernels.kernel import Kernel
 from tests.conftest import ROOT
 from tests.loop_digest import digest
 from tests.rehearsal import pretend
 from tests.rehearsal.events import counting
-from tests.test_kernels import check_arguments, copy
+from tests.test_kernels import check_arguments, check_lanes, copy
 from tests.test_loop import GOLDEN
 from tools import check_cuda
 
@@ -33,6 +35,7 @@ def test_rehearsal():
 @on_cuda
 def test_arguments():
     check_arguments("cuda")
+    check_lanes("cuda")
 
 
 @on_cuda
@@ -88,6 +91,23 @@ def test_a_launch_leaves_its_thread_without_a_context_and_is_all_that_happens():
         assert thread.submit(pretend.libraries.driver.rehearsal_contexts).result() == 0
     assert events["launch"] == 1 and not events["operator"] and not events["synchronisation"]
     assert out.tolist() == [*range(299), 0]
+
+
+@rehearsed
+def test_geometry_keeps_to_its_budget():
+    given = check_cuda.frames(10_000)
+    stages = check_cuda.stages(given, torch.device("cuda"))
+    budgets = {"octree": (2, 13, 8), "motion, both ways": (0, 90, 32), "chaining, 14 times": (0, 14, 0)}
+    budgets |= {"neighbours": (0, 7, 2), "recolouring, 18 times": (0, 19, 0)}
+    for name, (synchronisations, launches, operators) in budgets.items():
+        with counting() as events:
+            stages[name]()
+        assert events["synchronisation"] <= synchronisations and not events["upload"], f"{name}\n{events}"
+        assert events["launch"] <= launches and events["operator"] <= operators, f"{name}\n{events}"
+    voxels, colours = (part.cuda() for part in given[0])
+    with counting() as events:
+        Octree(voxels, colours, bounds=bounds_of(given[0][0])).voxels()
+    assert events["synchronisation"] == 1, events
 
 
 @rehearsed

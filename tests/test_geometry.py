@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,15 @@ def test_octree_agrees_with_brute_force(seed, side, corner):
         wanted = [[place.get(tuple(cell + offset), len(cells)) for offset in STENCIL] for cell in cells]
         assert tree.neighbours(level).tolist() == wanted
     assert tree.levels[-1].count.tolist() == [len(tree)]
+    assert (tree.low, tree.high) == (tuple(voxels.min(0)), tuple(voxels.max(0)))
+    for below, above in pairwise(tree.levels):
+        parent, octant = below.slot >> 3, below.slot & 7
+        assert above.children[parent, octant].tolist() == list(range(len(below)))
+        assert (above.children < len(below)).sum() == len(below)
+        assert above.first.tolist() == [0, *parent.bincount().cumsum(0).tolist()]
+        for own, theirs in ((above.centre, below.centre), (above.colour, below.colour)):
+            sums = torch.zeros_like(own).long().index_add_(0, parent, theirs.long() * below.count[:, None])
+            assert torch.equal(own, (sums + above.count[:, None] // 2) // above.count[:, None])
 
 
 @given(seeds, st.tuples(*[st.integers(-12 * ONE, 12 * ONE)] * 3))

@@ -14,7 +14,8 @@ import torch
 from bqe_codec.kernels.cache import cache_folder, cached
 from bqe_codec.kernels.cores import usable_cores
 from bqe_codec.kernels.device import use_threads
-from bqe_codec.kernels.kernel import Kernel, ScratchKernel
+from bqe_codec.kernels.kernel import Kernel, ScratchKernel, quotient
+from bqe_codec.kernels.lanes import four, quarters, row_of_four
 from tests.conftest import ROOT
 
 FORK = multiprocessing.get_context("fork")
@@ -34,6 +35,31 @@ def _mixture(span, scratch, nested, scale, out):
         scratch[223] = strided[i, 1] // -3 + flags[i] + len(nothing) + strided.shape[1]
         out[i, 0, 1] = scratch[223] + large + narrow[i]
         out[i, 1, 0] = math.floor(math.sqrt(i) * scale + 0.1) + strided[i, 0] / 7
+
+
+@Kernel
+def _in_lanes(span, rows, words, out):
+    for i in range(*span):
+        lanes = (row_of_four(rows, i) * 40_001 - quarters(words[i]) >> four(0, 1, 2, 31)) + four(i, -i, 0, 1) * four(
+            1, 2, 3, 4
+        )
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = lanes[0], lanes[1], lanes[2], lanes[3]
+        out[i, 4] = quotient(words[i], abs(words[i]) % 1000 + 1)
+
+
+def check_lanes(device):
+    """The compiled kernel does what its Python does."""
+    rng, wanted = np.random.default_rng(0), np.zeros((50, 5), np.int64)
+    rows, words = rng.integers(-(2**31), 2**31, (50, 4), np.int32), rng.integers(-(2**63), 2**63, 50)
+    _in_lanes._function((0, 50), rows, words, wanted)
+    out = torch.zeros(50, 5, dtype=torch.int64, device=device)
+    _in_lanes(50, torch.tensor(rows, device=device), torch.tensor(words, device=device), out)
+    np.testing.assert_array_equal(out.cpu(), wanted)
+    np.testing.assert_array_equal(wanted[:, 4], words // (abs(words) % 1000 + 1))
+
+
+def test_lanes():
+    check_lanes("cpu")
 
 
 def check_arguments(device):

@@ -30,14 +30,14 @@ def blocks_of(tree: Octree, level: int) -> tuple[Array, ...]:
 
 
 def tables_of(tree: Octree, level: int) -> tuple[Array, ...]:
-    """What `enter` needs of the other tree. Flat arrays keep multiplications out of its chain of look-ups."""
-    return tree.index, *(tree.levels[above].children.flatten() for above in (level + 2, level + 1))
+    """What `enter` needs of the other tree."""
+    return tree.index, tree.levels[level + 2].children, tree.levels[level + 1].children
 
 
 @inline
 def cell_range(blocks: Array, b: int) -> tuple[int, int]:
     _, first_child, first_cell = blocks
-    return natural(first_cell[first_child[b]]), natural(first_cell[first_child[b + 1]])
+    return natural(first_cell[natural(first_child[b])]), natural(first_cell[natural(first_child[b + 1])])
 
 
 @inline
@@ -52,11 +52,10 @@ def enter(blocks: Array, b: int, move: Vector, tables: Array, level: int, scratc
     find_cube(index, level + BLOCK, x, y, z, scratch)
     start = (mx & 2) << 1 | my & 2 | (mz & 2) >> 1
     for p in range(len(_PLACE)):
-        parent = of_blocks[8 * natural(scratch[_VIA_BLOCK[start, p]]) + wide(_VIA_OCTANT[start, p])]
-        row, at = 8 * natural(parent), wide(_PLACE[p])
+        parent = natural(of_blocks[natural(scratch[_VIA_BLOCK[start, p]]), _VIA_OCTANT[start, p]])
         for k in range(4):
-            to = at + _X * (k >> 1) + _Y * (k & 1)
-            scratch[to], scratch[to + 1] = of_parents[row + 2 * k], of_parents[row + 2 * k + 1]
+            to = wide(_PLACE[p]) + _X * (k >> 1) + _Y * (k & 1)
+            scratch[to], scratch[to + 1] = of_parents[parent, 2 * k], of_parents[parent, 2 * k + 1]
     part = (move[0] >> level & ONE - 1, move[1] >> level & ONE - 1, move[2] >> level & ONE - 1)
     return _WINDOW + _X * (mx & 1) + _Y * (my & 1) + (mz & 1), part
 

@@ -6,6 +6,7 @@ A flow is (B, 3) int32 in fixed-point voxels, for the nodes of level `BLOCK`.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -14,8 +15,9 @@ from torch import Tensor
 from bqe_codec.geometry.lookup import BLOCK, blocks_of, cell_range, corner, enter, tables_of, trilinear, window_cell
 from bqe_codec.geometry.octree import FRACTION, ONE, TAPS, Octree, find_cube
 from bqe_codec.geometry.solve import Symmetric, Vector, clamp, solve, times
-from bqe_codec.geometry.surface import LUMA_SIGMA, surface
-from bqe_codec.kernels.kernel import Array, Kernel, ScratchKernel, Span, below, inline, natural, wide
+from bqe_codec.geometry.surface import LUMA_SIGMA, samples, surface
+from bqe_codec.kernels.kernel import Array, Kernel, ScratchKernel, Span, below, inline, natural, quotient, wide
+from bqe_codec.kernels.lanes import four, row_of_four
 
 MAX_MOTION = 1024 * ONE
 _SUMS = 13  # the matrix (6), its right side (3), the weighted flow (3) and that weight
@@ -44,36 +46,34 @@ def _add(a: Symmetric, v: Vector, row: Vector, residual: int) -> tuple[Symmetric
 
 @ScratchKernel
 def _equations(span: Span, scratch: Array, flow: Array, own: Array, other: Array, settings: Array, out: Array) -> None:
-    blocks, centre, colour, rows = own
-    tables, their_centre, their_colour, shift = other
+    blocks, nodes, rows = own
+    tables, theirs, shift = other
     level, stride, use_colour, brighter = settings
     for b in range(*span):
         f = (wide(flow[b, 0]), wide(flow[b, 1]), wide(flow[b, 2]))
         move = (f[0] + shift[0], f[1] + shift[1], f[2] + shift[2])
         first, part = enter(blocks, b, move, tables, level, scratch)
         a, v, matched = (0, 0, 0, 0, 0, 0), (0, 0, 0), 0
+        offset = four(move[0], move[1], move[2], brighter)
         begin, end = cell_range(blocks, b)
-        for i in range(begin, end, stride):
-            cell = window_cell(centre, i, level, first)
-            total = x = y = z = luma = 0
+        while begin < end:
+            i, begin = natural(begin), begin + stride
+            cell = window_cell(nodes, i, level, first)
+            total, sums = 0, four(0, 0, 0, 0)
             for k in range(8):
-                node = corner(scratch, cell, k)
-                present = below(node, len(their_centre))
-                j, w = node & present, (trilinear(part, k) >> 8) + 1 & present
-                total, luma = total + w, luma + w * their_colour[j, 0]
-                x, y, z = x + w * their_centre[j, 0], y + w * their_centre[j, 1], z + w * their_centre[j, 2]
+                j, w = corner(scratch, cell, k), (trilinear(part, k) >> 8) + 1
+                total, sums = total + (w & below(j, len(theirs) - 1)), sums + row_of_four(theirs, j) * w
             if total == 0:
                 continue
             matched += 1
+            gaps = sums - (row_of_four(nodes, i) + offset) * total  # small, even where the sums have wrapped around
             unit = wide(np.uint32(1 << 30) // np.uint32(total))
-            x = (x - total * (centre[i, 0] + move[0])) * unit >> 30 + level
-            y = (y - total * (centre[i, 1] + move[1])) * unit >> 30 + level
-            z = (z - total * (centre[i, 2] + move[2])) * unit >> 30 + level
+            x, y, z = gaps[0] * unit >> 30 + level, gaps[1] * unit >> 30 + level, gaps[2] * unit >> 30 + level
             normal = (rows[i, 0], rows[i, 1], rows[i, 2])
             a, v = _add(a, v, normal, normal[0] * x + normal[1] * y + normal[2] * z >> FRACTION)
             if use_colour:
                 slope = (rows[i, 3], rows[i, 4], rows[i, 5])
-                change = ((luma - total * (colour[i, 0] + brighter)) * unit >> 30) // LUMA_SIGMA
+                change = quotient(gaps[3] * unit, LUMA_SIGMA << 30)
                 a, v = _add(a, v, slope, (slope[0] * x + slope[1] * y + slope[2] * z >> FRACTION) - change)
         a = (a[0] >> 12, a[1] >> 12, a[2] >> 12, a[3] >> 12, a[4] >> 12, a[5] >> 12)
         held = times(a, f)
@@ -85,26 +85,38 @@ def _equations(span: Span, scratch: Array, flow: Array, own: Array, other: Array
         out[b, 12] = 4 * matched + 1
 
 
+@inline
+def _pooled(sums: Array, neighbours: Array, b: int, k: int) -> int:
+    """The block's own sum counts three times, its faces' twice and its edges' once. The missing node's is 0."""
+    faces = edges = 0
+    for tap in range(1, 7):
+        faces += sums[natural(neighbours[b, tap]), k]
+    for tap in range(7, TAPS):
+        edges += sums[natural(neighbours[b, tap]), k]
+    return 3 * sums[b, k] + 2 * faces + edges
+
+
+@inline
+def _three_pooled(sums: Array, neighbours: Array, b: int, k: int) -> Vector:
+    return _pooled(sums, neighbours, b, k), _pooled(sums, neighbours, b, k + 1), _pooled(sums, neighbours, b, k + 2)
+
+
 @Kernel
 def _pool(span: Span, sums: Array, neighbours: Array, out: Array) -> None:
     for b in range(*span):
         for k in range(_SUMS):
-            out[b, k] = 3 * sums[b, k]
-        for tap in range(1, TAPS):
-            j, w = np.uint64(neighbours[b, tap]), 2 if tap <= 6 else 1
-            if j < len(sums):
-                for k in range(_SUMS):
-                    out[b, k] += w * sums[j, k]
+            out[b, k] = _pooled(sums, neighbours, b, k)
 
 
 @Kernel
-def _update(span: Span, sums: Array, damping: int, reach: int, flow: Array) -> None:
+def _pool_and_solve(span: Span, sums: Array, neighbours: Array, damping: int, reach: int, flow: Array) -> None:
     for b in range(*span):
-        a = (sums[b, 0], sums[b, 1], sums[b, 2], sums[b, 3], sums[b, 4], sums[b, 5])
-        n = sums[b, 12]
-        mean = ((sums[b, 9] + n // 2) // n, (sums[b, 10] + n // 2) // n, (sums[b, 11] + n // 2) // n)
+        a = _three_pooled(sums, neighbours, b, 0) + _three_pooled(sums, neighbours, b, 3)
+        v, flows = _three_pooled(sums, neighbours, b, 6), _three_pooled(sums, neighbours, b, 9)
+        n = _pooled(sums, neighbours, b, 12)
+        mean = (quotient(flows[0] + n // 2, n), quotient(flows[1] + n // 2, n), quotient(flows[2] + n // 2, n))
         held = times(a, mean)
-        change = solve(a, (sums[b, 6] - held[0], sums[b, 7] - held[1], sums[b, 8] - held[2]), damping, reach)
+        change = solve(a, (v[0] - held[0], v[1] - held[1], v[2] - held[2]), damping, reach)
         for k in range(3):
             flow[b, k] = clamp(mean[k] + change[k], MAX_MOTION)
 
@@ -124,10 +136,11 @@ def _follow(span: Span, scratch: Array, flow: Array, centre: Array, middle: Arra
             present = below(scratch[k], len(onward))
             j, w = natural(scratch[k] & present), trilinear(part, k) + 256 & present
             total, fx, fy, fz = total + w, fx + w * onward[j, 0], fy + w * onward[j, 1], fz + w * onward[j, 2]
+        half = total >> 1
         out[b, 0], out[b, 1], out[b, 2] = (
-            (fx + total // 2) // total,
-            (fy + total // 2) // total,
-            (fz + total // 2) // total,
+            quotient(fx + half, total),
+            quotient(fy + half, total),
+            quotient(fz + half, total),
         )
 
 
@@ -136,7 +149,7 @@ class Tracker:
 
     def __init__(self, tree: Octree, use_colour: bool = True) -> None:
         self.tree, self._use_colour = tree, use_colour
-        self._surfaces: dict[int, Tensor] = {}
+        self._surfaces: dict[int, tuple[Tensor, Tensor]] = {}
 
     def estimate(self, other: Octree, steps: tuple[Step, ...], brighter: int = 0) -> Tensor:
         """Run `steps`, coarse to fine, from no motion. `other`'s luma is `brighter` throughout."""
@@ -150,18 +163,18 @@ class Tracker:
     def _iterate(self, other: Octree, step: Step, brighter: int, flow: Tensor) -> None:
         tree, level = self.tree, step.level
         if level not in self._surfaces:
-            self._surfaces[level] = surface(tree, level)
-        cells, theirs = tree.levels[level], other.levels[level]
-        own = (blocks_of(tree, level), cells.centre, cells.colour, self._surfaces[level])
-        their = (tables_of(other, level), theirs.centre, theirs.colour, tree.shift_to(other))
-        sums, pooled = flow.new_empty(2, len(flow), _SUMS, dtype=torch.int64)
+            nodes = samples(tree.levels[level])
+            self._surfaces[level] = nodes, surface(nodes, tree.neighbours(level), level)
+        own = (blocks_of(tree, level), *self._surfaces[level])
+        theirs = (tables_of(other, level), samples(other.levels[level]), tree.shift_to(other))
+        blocks, neighbours = len(flow), tree.neighbours(level + BLOCK)
+        sums = [flow.new_zeros(blocks + 1, _SUMS, dtype=torch.int64) for _ in range(step.pooling)]
         damping = step.damping * 256 * 3 * 14 ** (step.pooling - 1)
         for _ in range(step.iterations):
-            _equations(len(flow), flow, own, their, (level, step.stride, int(self._use_colour), brighter), sums)
-            for _ in range(step.pooling):
-                _pool(len(flow), sums, tree.neighbours(level + BLOCK), pooled)
-                sums, pooled = pooled, sums
-            _update(len(flow), sums, damping, ONE << level, flow)
+            _equations(blocks, flow, own, theirs, (level, step.stride, int(self._use_colour), brighter), sums[0])
+            for given, pooled in pairwise(sums):
+                _pool(blocks, given, neighbours, pooled)
+            _pool_and_solve(blocks, sums[-1], neighbours, damping, ONE << level, flow)
 
     def follow(self, flow: Tensor, middle: Octree, onward: Tensor) -> Tensor:
         """`middle`'s own flow `onward`, read where `flow` takes this frame's blocks."""

@@ -16,10 +16,11 @@ from bqe_codec.geometry.lookup import (
 )
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.kernels.kernel import Array, ScratchKernel, Span, natural, wide
+from bqe_codec.kernels.lanes import four, quarters
 
 _WEIGHT_SHIFT = 6
 _FULL = FULL_WEIGHT >> _WEIGHT_SHIFT
-_LANES = 0xFFFF0000FFFF
+_PER_WEIGHT = (1 << 31) // _FULL
 
 
 @ScratchKernel
@@ -31,15 +32,13 @@ def _recolour(span: Span, scratch: Array, flow: Array, own: Array, other: Array,
         first, part = enter(blocks, b, move, tables, level, scratch)
         for i in range(*cell_range(blocks, b)):
             cell = window_cell(centre, i, level, first)
-            even = every = 0
+            sums = four(0, 0, 0, 0)
             for k in range(8):
-                word, w = words[corner(scratch, cell, k)], (trilinear(part, k) >> _WEIGHT_SHIFT) + 1
-                even, every = even + w * (word & _LANES), every + w * word
-            odd = every - even >> 16  # two sums in each: Y and Cr in `even`, Cb and the weight here
-            y, cr, cb, total = even & 0xFFFFFFFF, even >> 32, odd & 0xFFFFFFFF, odd >> 32
-            unit, half = wide(np.uint32(1 << 31) // np.uint32(max(total, 1))), 1 << 30
-            out[i, 0], out[i, 1], out[i, 2] = y * unit + half >> 31, cb * unit + half >> 31, cr * unit + half >> 31
-            out[i, 3] = natural(total * ONE + _FULL - 1) // _FULL
+                sums = sums + quarters(words[corner(scratch, cell, k)]) * ((trilinear(part, k) >> _WEIGHT_SHIFT) + 1)
+            unit = np.uint32(np.uint32(1 << 31) // np.uint32(max(sums[3], 1)))
+            for k in range(4):  # one form for all four, so that they are worked out together
+                scale, rounding = (wide(unit), 1 << 30) if k < 3 else (ONE * _PER_WEIGHT, (_FULL - 1) * _PER_WEIGHT)
+                out[i, k] = natural(sums[k]) * scale + rounding >> 31
 
 
 def recolour(tree: Octree, other: Octree, flow: Tensor, level: int = 0, out: Tensor | None = None) -> Tensor:

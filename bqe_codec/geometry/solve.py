@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bqe_codec.kernels.kernel import inline, wide
+from bqe_codec.kernels.kernel import inline, quotient, wide
 
 Symmetric = tuple[int, int, int, int, int, int]
 Vector = tuple[int, int, int]
@@ -59,4 +59,5 @@ def solve(m: Symmetric, v: Vector, damping: int, limit: int) -> Vector:
     det = max(1, small[0] * inverse[0] + small[1] * inverse[1] + small[2] * inverse[2])
     x, y, z = times(inverse, (clamp(v[0] >> s, 1 << 28), clamp(v[1] >> s, 1 << 28), clamp(v[2] >> s, 1 << 28)))
     half = det >> 1
-    return clamp((x + half) // det, limit), clamp((y + half) // det, limit), clamp((z + half) // det, limit)
+    x, y, z = quotient(x + half, det), quotient(y + half, det), quotient(z + half, det)
+    return clamp(x, limit), clamp(y, limit), clamp(z, limit)

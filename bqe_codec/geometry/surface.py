@@ -1,31 +1,45 @@
 """Each node's normal and luma gradient: the two directions along which it can see motion."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bqe_codec.geometry.octree import ONE, TAPS, Octree
+from bqe_codec.geometry.octree import ONE, TAPS, Level
 from bqe_codec.geometry.solve import adjugate, isqrt, solve
-from bqe_codec.kernels.kernel import Array, Kernel, Span
+from bqe_codec.kernels.kernel import Array, Kernel, Span, below, natural, quotient
+from bqe_codec.kernels.lanes import four, row_of_four
 
 NORMAL_LENGTH = 165  # ONE / sigma, for a point-to-plane variance of 0.15 cells squared
 LUMA_SIGMA = 4
 
 
 @Kernel
-def _fit(span: Span, centre: Array, colour: Array, neighbours: Array, level: int, out: Array) -> None:
+def _samples(span: Span, centre: Array, colour: Array, out: Array) -> None:
     for i in range(*span):
-        n = x = y = z = xx = xy = xz = yy = yz = zz = gx = gy = gz = 0
-        for tap in range(TAPS):
-            present = neighbours[i, tap] < len(centre)
-            j = np.uint64(neighbours[i, tap] if present else i)
-            dx = (centre[j, 0] - centre[i, 0]) >> level
-            dy = (centre[j, 1] - centre[i, 1]) >> level
-            dz = (centre[j, 2] - centre[i, 2]) >> level
-            luma = colour[j, 0] - colour[i, 0]
-            n, x, y, z = n + present, x + dx, y + dy, z + dz
-            xx, xy, xz, yy, yz, zz = xx + dx * dx, xy + dx * dy, xz + dx * dz, yy + dy * dy, yz + dy * dz, zz + dz * dz
-            gx, gy, gz = gx + dx * luma, gy + dy * luma, gz + dz * luma
+        if i < len(centre):
+            out[i, 0], out[i, 1], out[i, 2], out[i, 3] = centre[i, 0], centre[i, 1], centre[i, 2], colour[i, 0]
+        else:
+            out[i, 0] = out[i, 1] = out[i, 2] = out[i, 3] = 0
+
+
+def samples(nodes: Level) -> Tensor:
+    """(N + 1, 4) int32: each node's position and luma, for a kernel to read at once; all 0 for the missing node."""
+    out = nodes.centre.new_empty(len(nodes) + 1, 4)
+    _samples(len(out), nodes.centre, nodes.colour, out)
+    return out
+
+
+@Kernel
+def _fit(span: Span, nodes: Array, neighbours: Array, level: int, out: Array) -> None:
+    for i in range(*span):
+        n, own = 1, row_of_four(nodes, i)
+        total = by_x = by_y = by_z = four(0, 0, 0, 0)
+        for tap in range(1, TAPS):
+            j = natural(neighbours[i, tap])
+            present = -below(j, len(out))
+            d = (row_of_four(nodes, j) - own >> four(level, level, level, 0)) * present
+            n, total, by_x, by_y, by_z = n + present, total + d, by_x + d * d[0], by_y + d * d[1], by_z + d * d[2]
+        x, y, z, gx, gy, gz = total[0], total[1], total[2], by_x[3], by_y[3], by_z[3]
+        xx, xy, xz, yy, yz, zz = by_x[0], by_x[1], by_x[2], by_y[1], by_y[2], by_z[2]
         scale = ONE // LUMA_SIGMA
         slope = solve((xx, xy, xz, yy, yz, zz), (gx * scale, gy * scale, gz * scale), ONE * ONE, 2047)
         # The covariance's adjugate is dominated by the direction of least spread.
@@ -45,14 +59,13 @@ def _fit(span: Span, centre: Array, colour: Array, neighbours: Array, level: int
             nx, ny, nz = a[1] >> 6, a[3] >> 6, a[4] >> 6
         else:
             nx, ny, nz = a[2] >> 6, a[4] >> 6, a[5] >> 6
-        unit = (NORMAL_LENGTH << 32) // (isqrt(nx * nx + ny * ny + nz * nz) + 8)
+        unit = quotient(NORMAL_LENGTH << 32, isqrt(nx * nx + ny * ny + nz * nz) + 8)
         out[i, 0], out[i, 1], out[i, 2] = nx * unit >> 32, ny * unit >> 32, nz * unit >> 32
         out[i, 3], out[i, 4], out[i, 5] = slope
 
 
-def surface(tree: Octree, level: int) -> Tensor:
-    """(N, 6) int16: normal, then luma gradient, each in `ONE`ths of its residual's sigma per cell."""
-    nodes = tree.levels[level]
-    out = nodes.centre.new_empty(len(nodes), 6, dtype=torch.int16)
-    _fit(len(nodes), nodes.centre, nodes.colour, tree.neighbours(level), level, out)
+def surface(nodes: Tensor, neighbours: Tensor, level: int) -> Tensor:
+    """(N, 6) int16 for `samples`: normal, then luma gradient, in `ONE`ths of its residual's sigma per cell."""
+    out = nodes.new_empty(len(neighbours), 6, dtype=torch.int16)
+    _fit(len(out), nodes, neighbours, level, out)
     return out

@@ -13,12 +13,14 @@ import numpy as np
 from torch import Tensor
 
 _FLOAT, _WORD = struct.Struct("d"), struct.Struct("q")
+_FIXED_WIDTHS = (3, 4, 8)  # of positions, colours and children: as constants, they save multiplications
 
 
 class ArrayType(NamedTuple):
     dtype: str
     dimensions: int
     contiguous: bool
+    width: int  # the last dimension if it is compiled in, or else 0
 
 
 class Scratch(NamedTuple):
@@ -41,7 +43,8 @@ def flatten(values: tuple[Any, ...], words: list[int], kinds: list[Any]) -> None
             flatten(value, words, kinds)
         elif isinstance(value, Tensor):
             shape, contiguous = value.shape, value.is_contiguous()
-            kinds.append((value.get_device(), value.dtype, len(shape), contiguous))
+            width = shape[-1] if len(shape) > 1 and shape[-1] in _FIXED_WIDTHS else 0
+            kinds.append((value.get_device(), value.dtype, len(shape), contiguous, width))
             words.append(value.data_ptr())
             words += shape
             if not contiguous:

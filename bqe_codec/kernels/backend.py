@@ -13,6 +13,8 @@ def optimised(source: str, entry: str, machine: Any) -> Any:
         if not value.is_declaration and value.name != entry:
             value.linkage = "internal"
     module.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.slp_vectorization = True
+    passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return module

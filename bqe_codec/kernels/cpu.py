@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -32,9 +33,10 @@ def machine() -> Any:
 
 
 def compile_ir(source: str) -> bytes:
-    """An object file."""
+    """An object file. Kernels choose by occupancy and colour, so LLVM must not turn their choices into branches."""
     processor = machine()
-    return bytes(processor.emit_object(optimised(source, "items", processor)))
+    text = re.sub(r"(?m)= select i1 [^!\n]*$", r"\g<0>, !unpredictable !{}", str(optimised(source, "items", processor)))
+    return bytes(processor.emit_object(llvm.parse_assembly(text, llvm.create_context())))
 
 
 def link(code: bytes) -> Any:

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 
+from bqe_codec.kernels import lanes_lowering  # noqa: F401
 from bqe_codec.kernels.arguments import ArrayType, Scratch, Type
 
 # Kernels allocate nothing, so they need no reference counts on their arrays.
@@ -96,6 +97,7 @@ def _unpacker(arguments: list[Type]) -> Any:
                 data, shape = cgutils.alloca_once(builder, element, of.size), [_WORD(of.size)]
             else:
                 data, shape = word(element.as_pointer()), [word() for _ in range(kind.ndim)]
+                shape[-1] = _WORD(of.width) if of.width else shape[-1]
             if kind.layout == "C":
                 steps = [functools.reduce(builder.mul, shape[axis + 1 :], _WORD(1)) for axis in range(kind.ndim)]
             else:

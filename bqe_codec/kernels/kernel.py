@@ -47,6 +47,13 @@ def below(value: int, limit: int) -> int:
     return wide(value) - limit >> 63
 
 
+@inline
+def quotient(value: int, divisor: int) -> int:
+    """`value // divisor` for a positive divisor, without the branches on the signs that `//` takes."""
+    sign = wide(value) >> 63
+    return wide(np.uint64(value ^ sign) // np.uint64(divisor)) ^ sign
+
+
 class Kernel:
     _leading: list[Type] = []  # what the function takes between its span and the caller's arguments
 
