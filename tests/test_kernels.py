@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+from bqe_codec.kernels import sources
 from bqe_codec.kernels.cache import cache_folder, cached
 from bqe_codec.kernels.cores import usable_cores
 from bqe_codec.kernels.device import use_threads
@@ -82,7 +83,7 @@ def test_an_edit_to_what_a_kernel_imports_misses_the_cache_and_no_other_edit_doe
     package = tmp_path / "bqe_codec"
     shutil.copytree(ROOT / "bqe_codec" / "kernels", package / "kernels")
     shutil.copy(ROOT / "bqe_codec" / "errors.py", package)
-    sources = {
+    files = {
         "__init__": "",
         "other": "",
         "table": "import numpy as np\nTABLE = np.array([10, 20])",
@@ -96,16 +97,24 @@ def test_an_edit_to_what_a_kernel_imports_misses_the_cache_and_no_other_edit_doe
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join([".", *sys.path])}
 
     def run(**changed):
-        sources.update(changed)
-        for name, source in sources.items():
+        files.update(changed)
+        for name, source in files.items():
             (package / f"{name}.py").write_text(source)
         command = [sys.executable, "-BSc", "import bqe_codec.main"]
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).strip()
 
     assert run() == "[11, 21] True"
     assert run(other="CHANGED = True") == "[11, 21] False"
-    assert run(helper=sources["helper"].replace("+ 1", "+ 2")) == "[12, 22] True"
-    assert run(table=sources["table"].replace("20", "30")) == "[12, 32] True"
+    assert run(helper=files["helper"].replace("+ 1", "+ 2")) == "[12, 22] True"
+    assert run(table=files["table"].replace("20", "30")) == "[12, 32] True"
+
+
+def test_the_digest_sees_every_import_that_the_import_linter_sees():
+    graph = pytest.importorskip("grimp").build_graph("bqe_codec", cache_dir=None)
+    for module in filter(sources._file, graph.modules):
+        assert set(sources._read(module)[1]) >= set(
+            filter(sources._file, graph.find_modules_directly_imported_by(module))
+        )
 
 
 def _make_slowly(log):

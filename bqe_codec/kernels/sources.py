@@ -1,14 +1,16 @@
 """A digest of source code, for caches of what that code produces."""
 
-import ast
 import functools
 import hashlib
+import re
 import sys
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
 
 _PACKAGE = __name__.partition(".")[0]
+_IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+_COMMENT_OR_ALIAS = re.compile(r"#.*| as \w+")
 
 
 def source_digest(*modules: str) -> str:
@@ -40,17 +42,15 @@ def _read(name: str) -> tuple[bytes, list[str]]:
     if (path := _file(name)) is None:
         raise ModuleNotFoundError(f"{name} has no source file")
     source, package = path.read_bytes(), name if path.stem == "__init__" else name.rpartition(".")[0]
-    imported = [other for other in _imports(ast.parse(source), package) if other.partition(".")[0] == _PACKAGE]
+    imported = [other for other in _imports(source.decode(), package) if other.partition(".")[0] == _PACKAGE]
     return hashlib.sha256(source).digest(), [other for other in imported if _file(other)]
 
 
-def _imports(node: ast.AST, package: str) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        module = resolve_name("." * node.level + (node.module or ""), package)
-        if module.partition(".")[0] == _PACKAGE:
-            yield from (name if _file(name := f"{module}.{alias.name}") else module for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
-            yield from _imports(child, package)
+def _imports(source: str, package: str) -> Iterator[str]:
+    """By pattern, since parsing the sources would add a tenth of a second to every start."""
+    for origin, listed in _IMPORT.findall(_COMMENT_OR_ALIAS.sub("", source)):
+        names = re.findall(r"[\w.]+", listed)
+        if not origin:
+            yield from names
+        elif (module := resolve_name(origin, package)).partition(".")[0] == _PACKAGE:
+            yield from (f"{module}.{name}" if _file(f"{module}.{name}") else module for name in names)
