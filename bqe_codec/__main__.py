@@ -1,3 +1,4 @@
 from bqe_codec.cli import run
 
-run()
+if __name__ == "__main__":  # training's worker processes import this too
+    run()

@@ -16,8 +16,8 @@ from bqe_codec.hosts.binary import Codec  # noqa: E402
 from bqe_codec.postfilter.config import Config  # noqa: E402
 from bqe_codec.settings import read_settings  # noqa: E402
 from bqe_codec.training.clips import make_clip  # noqa: E402
-from bqe_codec.training.default1_objective import Default1Objective  # noqa: E402
 from bqe_codec.training.recipe import Recipe  # noqa: E402
+from bqe_codec.training.train import OBJECTIVES  # noqa: E402
 
 
 def main() -> None:
@@ -28,7 +28,8 @@ def main() -> None:
     options = parser.parse_args()
     recipe = read_settings(options.recipe, Recipe)
     codecs = {name: Codec.at(path) for name, path in recipe.codecs.items()}
-    objective = Default1Objective(recipe, Config.of(recipe.model), torch.device("cpu"))
+    config = Config.of(recipe.model)
+    objective = OBJECTIVES[config.family](recipe, config, torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder:
         for points in options.points:
             data, making, sampling, total = recipe.data[0].model_copy(update={"points": points}), 0.0, 0.0, 0
@@ -36,7 +37,7 @@ def main() -> None:
                 start, clip = perf_counter(), make_clip(data, codecs, recipe.seed, index)
                 making, start = making + perf_counter() - start, perf_counter()
                 objective.prepare(clip, Path(folder) / "samples", data.targets, np.random.default_rng(index))
-                sampling, total = sampling + perf_counter() - start, total + sum(map(len, clip.positions))
+                sampling, total = sampling + perf_counter() - start, total + sum(map(len, clip.source))
             print(
                 f"{total // options.clips // data.frames} points a frame: {(making + sampling) / options.clips:.1f} s a"
                 f" clip; making and coding {1e6 * making / total:.2f} us a point, sampling {1e6 * sampling / total:.2f}"

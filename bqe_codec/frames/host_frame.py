@@ -42,6 +42,11 @@ class HostFrame:
         """Whether some slice must stay as it is."""
         return any(s.transform == Transform.RAW or max(s.luma_qps) <= _LOSSLESS_QP for s in self.slices)
 
+    @property
+    def xyz(self) -> np.ndarray:
+        assert self.positions is not None
+        return self.positions.take([_AXES[self.axis_order].index(axis) for axis in "xyz"], axis=1)
+
     def _space(self, matrix: int) -> ColourSpace:
         if matrix != _YCGCO:
             return ColourSpace.coded(matrix, self.bit_depth)
@@ -57,7 +62,7 @@ class HostFrame:
         assert self.positions is not None and self.coded is not None and self.output is not None
         output = Colours(self.output, self.output_space)
         if blind or not self.slices:
-            voxels, step = to_voxels(self.positions[:, [_AXES[self.axis_order].index(axis) for axis in "xyz"]])
+            voxels, step = to_voxels(self.xyz)
             return DecodedFrame(np.ascontiguousarray(voxels), output, number=self.number, step=step)
         voxels, step = self.positions, 1.0
         if self.position_step != 1:

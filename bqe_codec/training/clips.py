@@ -1,6 +1,7 @@
-"""Training clips: a few source frames and the same frames after the real codec."""
+"""Training clips: a few frames from the real decoder, with its side information, and their source colours."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,56 +11,85 @@ from numpy.random import Generator
 from bqe_codec.frames.atomic import replacing
 from bqe_codec.frames.colour import to_8_bits
 from bqe_codec.frames.grid import bounds, to_voxels
+from bqe_codec.frames.host_frame import HostFrame
 from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames, naming
 from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.conditions import condition
-from bqe_codec.hosts.encoder import run_encoder, stage
+from bqe_codec.hosts.decoder import run_decoder
+from bqe_codec.hosts.encoder import STREAM, run_encoder, stage
 from bqe_codec.hosts.in_loop_mode import loop_variables
+from bqe_codec.hosts.process import HostError
 from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.plugin.recording import RECORD_VARIABLE, from_arrays, recorded, to_arrays
+from bqe_codec.stream.units import survey
 from bqe_codec.training.animate import Frame, animate
-from bqe_codec.training.degradation import compressed, faint
+from bqe_codec.training.degradation import compressed, cut, faint, posterised, relit
+from bqe_codec.training.graphics import graphics
 from bqe_codec.training.recipe import Data
 from bqe_codec.training.surfaces import load_mesh, random_piece
 
 UNCODED = 0  # the QP that stands for frames that no codec has touched
 _HARSH_QPS = (4, 34)
-_FRAME_FIELDS = ("positions", "source", "decoded")
+_PRECISION = 10  # geometry bits, for the presets' scales
+_TRIES = 4  # the hosts abort on a few odd shapes
+_MOST_EXTRA_POINTS = 3  # times as many in the source where scaling will merge them
 
 
 @dataclass(frozen=True)
 class Clip:
     qp: int
     coding: int  # which of the recipe's codings
-    positions: list[np.ndarray]
-    source: list[np.ndarray]
-    decoded: list[np.ndarray]
+    frames: list[HostFrame]  # as the hook saw them
+    source: list[np.ndarray]  # (N, 3) uint8 RGB that each decoded point should have
 
     def save(self, path: Path) -> None:
-        arrays = {name: np.concatenate(getattr(self, name)) for name in _FRAME_FIELDS}
+        arrays = {"qp": np.array(self.qp), "coding": np.array(self.coding)}
+        for time, (frame, source) in enumerate(zip(self.frames, self.source, strict=True)):
+            arrays |= {f"{time}.{name}": array for name, array in (to_arrays(frame) | {"source": source}).items()}
         with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(
-                file,
-                allow_pickle=False,
-                qp=self.qp,
-                coding=self.coding,
-                points=[len(p) for p in self.positions],
-                **arrays,
-            )
+            np.savez(file, allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Clip":
         with np.load(path) as arrays:
-            cuts = arrays["points"].cumsum()[:-1]
-            frames = (np.split(arrays[name], cuts) for name in _FRAME_FIELDS)
-            return cls(int(arrays["qp"]), int(arrays["coding"]), *frames)
+            count = sum(name.endswith(".source") for name in arrays)
+            parts = [{n.partition(".")[2]: arrays[n] for n in arrays if n.startswith(f"{t}.")} for t in range(count)]
+            return cls(
+                int(arrays["qp"]), int(arrays["coding"]), list(map(from_arrays, parts)), [p["source"] for p in parts]
+            )
+
+
+def as_host_frame(positions: np.ndarray, rgb: np.ndarray, number: int = 0) -> HostFrame:
+    """A frame that comes with no side information."""
+    gbr = rgb[:, [1, 2, 0]].astype(np.uint16, order="C")
+    return HostFrame(positions.astype(np.int32, order="C"), gbr, gbr, number=number)
+
+
+def _keys(positions: np.ndarray) -> np.ndarray:
+    keys: np.ndarray = positions.astype(np.int64) @ (MAX_EXTENT**2, MAX_EXTENT, 1)
+    return keys
+
+
+def wanted_colours(source: Frame, decoded: np.ndarray) -> np.ndarray:
+    """For each decoded position, the mean of the source colours that the metric pairs it with, either way."""
+    from scipy.spatial import KDTree
+
+    positions, rgb = source
+    keys = _keys(positions)  # sorted, by `_sorted`
+    same = keys.searchsorted(_keys(np.rint(decoded))).clip(max=len(keys) - 1)
+    if len(decoded) == len(positions) and np.array_equal(positions[same], decoded):
+        return rgb[same]
+    totals = rgb[KDTree(positions, balanced_tree=False).query(decoded)[1]].astype(np.float64)
+    nearest = KDTree(decoded, balanced_tree=False).query(positions)[1]
+    totals += np.stack([np.bincount(nearest, column, len(decoded)) for column in rgb.T], axis=1)
+    return np.rint(totals / (1 + np.bincount(nearest, minlength=len(decoded)))[:, None]).astype(np.uint8)
 
 
 def _sorted(positions: np.ndarray, rgb: np.ndarray) -> Frame:
     """One point for each voxel, in an order that depends on the positions alone."""
-    keys = (positions.astype(np.int64) - bounds(positions)[0].astype(np.int64)) @ (MAX_EXTENT**2, MAX_EXTENT, 1)
-    first = np.unique(keys, return_index=True)[1]
+    first = np.unique(_keys(positions), return_index=True)[1]
     return positions[first].astype(np.int32), rgb[first]
 
 
@@ -74,48 +104,76 @@ def _sequence_frames(data: Data, index: int) -> list[Frame]:
         cloud = read_ply(file.path)
         with naming(file.path):
             frames.append((to_voxels(cloud.positions)[0], to_8_bits(cloud.colours)))
-    return frames
+    corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) // 128 * 128
+    return [(positions - corner, rgb) for positions, rgb in frames]
 
 
-def _mesh_frames(data: Data, qp: int, harsh: bool, rng: Generator) -> list[Frame]:
-    voxels = int(data.points * np.interp(qp, (22, 51), (0.6, 1.6)))  # coarse quantisation works on large nodes
+def _mesh_frames(data: Data, qp: int, scale: float, harsh: bool, rng: Generator) -> list[Frame]:
+    # Coarse quantisation works on large nodes.
+    voxels = int(data.points * np.interp(qp, (22, 51), (0.6, 1.6)) * min(scale**-2, _MOST_EXTRA_POINTS))
     piece = random_piece(load_mesh(data.meshes[rng.integers(len(data.meshes))]), voxels, rng)
-    blotches = rng.spawn(1)[0]
-    blotchy = blotches.random() < 0.6 and qp < 36  # coarser quantisation would remove them
-    frames = list(animate(piece, data.frames, data.photos, rng, blotches if blotchy else None, harsh))
-    corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) - rng.integers(128, size=3)
-    frames = [(positions - corner, rgb) for positions, rgb in frames]
-    if data.faint and rng.random() < data.faint:
-        frames = faint(frames, rng)
-    return compressed(frames, rng) if rng.random() < data.compressed else frames
+    if rng.random() < data.graphics:
+        frames = graphics(piece.positions, voxels, data.frames, rng)
+    else:
+        blotches = rng.spawn(1)[0]
+        blotchy = blotches.random() < 0.6 and qp < 36  # coarser quantisation would remove them
+        frames = list(animate(piece, data.frames, data.photos, rng, blotches if blotchy else None, harsh))
+        for share, change in ((data.faint, faint), (data.compressed, compressed), (data.posterised, posterised)):
+            frames = change(frames, rng) if rng.random() < share else frames
+    for share, change in ((data.relit, relit), (data.cuts, cut)):
+        frames = change(frames, rng) if rng.random() < share else frames
+    corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) // 128 * 128
+    return [(positions - corner, rgb) for positions, rgb in frames]
+
+
+def through_codec(
+    frames: list[Frame], codec: Codec, options: dict[str, str], qp: int, predict: bool = False
+) -> list[HostFrame]:
+    settings = FilterSettings(device="cpu", threads=1, enhance=False)
+    variables = loop_variables(codec, options, qp, len(frames), ("predict",), settings) if predict else {}
+    with tempfile.TemporaryDirectory(prefix="bqe-") as name:
+        staged = stage(enumerate(Cloud.of(*frame) for frame in frames), folder := Path(name), codec)
+        run_encoder(codec, staged, options, qp, recon=False, variables=variables)
+        variables = settings.variables() | {RECORD_VARIABLE: name}
+        run_decoder(codec, folder / STREAM, survey(folder / STREAM), folder, variables, lambda *_: None)
+        return recorded(folder)
+
+
+def _drawn_clip(data: Data, codecs: dict[str, Codec], index: int, rng: Generator) -> Clip:
+    shares = np.array([coding.share for coding in data.codings])
+    coding = data.codings[which := int(rng.choice(len(shares), p=shares / shares.sum()))]
+    turn = (index // 2 if data.meshes else index) if data.sequences and (not data.meshes or index % 2) else None
+    harsh = turn is None and index >= data.clips - data.harsh
+    if turn is None:
+        qp = int(rng.integers(*_HARSH_QPS) if harsh else rng.choice(data.qps))
+    else:
+        qp = data.qps[turn // len(data.sequences) % len(data.qps)]
+    options: dict[str, str] = {}
+    if codec := codecs.get(coding.codec or ""):
+        codec.require_hook()
+        drawn = {name: v[rng.integers(len(v))] if isinstance(v, list) else v for name, v in coding.options.items()}
+        preset = condition(coding.condition).with_options(drawn)
+        if coding.rates:
+            options, qp = preset.at(codec, str(rng.choice(coding.rates)), _PRECISION)
+            qp = max(4, qp + int(rng.integers(-4, 4)))
+        else:
+            options = preset.options_for(codec)
+    scale = min(float(options.get(name, 1)) for name in ("positionQuantizationScale", "sequenceScale", "codingScale"))
+    frames = _mesh_frames(data, qp, scale, harsh, rng) if turn is None else _sequence_frames(data, turn)
+    frames = [_sorted(*frame) for frame in frames]
+    if codec is None:
+        return Clip(
+            UNCODED, which, [as_host_frame(*frame, t) for t, frame in enumerate(frames)], [f[1] for f in frames]
+        )
+    decoded = through_codec(frames, codec, options, qp, coding.predict)
+    places = (frame.xyz / (frame.geometry_scale * frame.position_step) for frame in decoded)
+    return Clip(qp, which, decoded, list(map(wanted_colours, frames, places)))
 
 
 def make_clip(data: Data, codecs: dict[str, Codec], seed: int, index: int) -> Clip:
     """Clip `index` of a recipe. It depends on nothing but the arguments."""
     rng = np.random.default_rng([seed, index])
-    shares = np.array([coding.share for coding in data.codings])
-    which = int(rng.choice(len(shares), p=shares / shares.sum()))
-    coding = data.codings[which]
-    if data.sequences and (not data.meshes or index % 2):
-        turn = index // 2 if data.meshes else index
-        qp, frames = data.qps[turn // len(data.sequences) % len(data.qps)], _sequence_frames(data, turn)
-    else:
-        harsh = index >= data.clips - data.harsh
-        qp = int(rng.integers(*_HARSH_QPS) if harsh else rng.choice(data.qps))
-        frames = _mesh_frames(data, qp, harsh, rng)
-    frames = [_sorted(*frame) for frame in frames]
-    positions, source = [frame[0] for frame in frames], [frame[1] for frame in frames]
-    if coding.codec is None:
-        return Clip(UNCODED, which, positions, source, source)
-    codec = codecs[coding.codec]
-    options = condition(coding.condition).with_options(coding.options).options_for(codec)
-    variables = (
-        loop_variables(codec, options, qp, len(frames), ("predict",), FilterSettings(threads=1))
-        if coding.predict
-        else {}
-    )
-    with tempfile.TemporaryDirectory(prefix="bqe-") as folder:
-        staged = stage(((f"clip {index}", Cloud.of(*frame)) for frame in frames), Path(folder), codec)
-        run_encoder(codec, staged, options, qp, recon=True, variables=variables)
-        clouds = [read_ply(staged.recon(i)) for i in range(len(frames))]
-    return Clip(qp, which, positions, source, [_sorted(cloud.positions, cloud.colours)[1] for cloud in clouds])
+    for _ in range(_TRIES - 1 if data.meshes else 0):
+        with suppress(HostError):
+            return _drawn_clip(data, codecs, index, rng)
+    return _drawn_clip(data, codecs, index, rng)

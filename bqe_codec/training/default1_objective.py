@@ -1,4 +1,4 @@
-"""Samples and losses of the `default` family."""
+"""Samples and losses of the `default-1` family."""
 
 import functools
 from collections import defaultdict
@@ -22,8 +22,10 @@ from bqe_codec.postfilter.default1.references import aligned_frames
 from bqe_codec.postfilter.default1.tiles import descendants, part
 from bqe_codec.postfilter.driver import Inputs, moved_to
 from bqe_codec.postfilter.fusion import soft_label
-from bqe_codec.training.clips import UNCODED
-from bqe_codec.training.objective import Objective, Sample
+from bqe_codec.postfilter.picture import Picture
+from bqe_codec.training.batches import node_orders
+from bqe_codec.training.clips import UNCODED, Clip
+from bqe_codec.training.objective import OneByOne, Sample
 
 _FINEST_QP = 10  # up to here the estimator is all that learns from a clip
 _SPECTRA_PER_SAMPLE = 16
@@ -61,9 +63,7 @@ def _turned(tree: Octree, coded: list[Coded], inverted: bool, rng: Generator) ->
     if inverted:
         colours[:, 0].neg_().add_(255 * ONE).clamp_(min=0)
     turned, sign = Octree(voxels, colours), colours.new_tensor([1 - 2 * inverted, 1, 1])
-    orders = [turned.voxel_of.argsort()]
-    for old, new in zip(tree.levels[:LEVELS], turned.levels[1:], strict=False):
-        orders.append(old.slot[orders[-1][new.first[:-1]]].long() >> 3)
+    orders = node_orders(tree, turned, turned.voxel_of.argsort(), LEVELS)
     carried = [(residual[orders[i]] * sign, energy[orders[i + 1]]) for i, (residual, energy) in enumerate(coded)]
     return turned, orders[0], carried
 
@@ -79,20 +79,20 @@ def _spectra(paths: tuple[Path, ...]) -> tuple[list[_Label], dict[_Label, list[T
     return labels, groups
 
 
-class Default1Objective(Objective):
+class Default1Objective(OneByOne):
     @functools.cached_property
     def _stored(self) -> Config:
         """Narrower windows are cut from the usual one, so that they share its samples."""
-        return Config(radius=max(self.config.radius, Config.radius)) if self.config.motion else self.config
+        return Config("default-1", radius=max(self.config.radius, Config.radius)) if self.config.motion else self.config
 
     @property
     def kind(self) -> str:
-        return f"default-r{self._stored.radius}-{'moved' if self._stored.motion else 'unmoved'}"
+        return f"default-1-r{self._stored.radius}-{'moved' if self._stored.motion else 'unmoved'}"
 
-    def of_clip(self, shot: Shot) -> Sample:
-        return {"spectra": torch.stack([spectrum(tree, all_residuals(tree)) for tree in shot.trees.values()])}
+    def of_clip(self, clip: Clip, blind: list[Picture], rng: Generator) -> Sample:
+        return {"spectra": torch.stack([spectrum(p.tree, all_residuals(p.tree)) for p in blind])}
 
-    def of_target(self, shot: Shot, time: int) -> Sample:
+    def of_target(self, clip: Clip, shot: Shot, time: int, picture: Picture) -> Sample:
         tree = shot.trees[time]
         aligned = aligned_frames(shot, time, self._stored.moved, self._stored.unmoved)
         return {"decoded": tree.levels[0].colour, "aligned": aligned, "origin": torch.tensor(tree.origin)}
@@ -103,7 +103,7 @@ class Default1Objective(Objective):
     def teaches(self, qp: int) -> bool:
         return qp > _FINEST_QP
 
-    def estimator_loss(self, network: Any, paths: list[Path], rng: Generator) -> Tensor:
+    def sample_entropy(self, network: Any, paths: list[Path], rng: Generator) -> Tensor:
         labels, groups = _spectra(tuple(paths))
         spectra, qps = [], []
         for index in rng.integers(len(labels), size=_SPECTRA_PER_SAMPLE):
@@ -139,7 +139,7 @@ class Default1Objective(Objective):
                 aligned[row] = 0
         return aligned
 
-    def errors(self, network: Any, path: Path, rng: Generator) -> tuple[Tensor, Tensor]:
+    def sample_errors(self, network: Any, path: Path, rng: Generator) -> tuple[Tensor, Tensor]:
         qp, sample = self.target(path, rng)
         start = rng.integers(max(1, len(sample["source"]) - _LARGEST_TARGET))
         rows = slice(start, start + _LARGEST_TARGET)

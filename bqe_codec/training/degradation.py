@@ -1,4 +1,4 @@
-"""What sources have been through before they reach G-PCC: earlier compression, or a loss of contrast."""
+"""What sources have been through before G-PCC: compression, a loss of contrast or levels, changing light, cuts."""
 
 import io
 
@@ -9,7 +9,7 @@ from PIL import Image
 
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.training.animate import Frame
-from bqe_codec.training.textures import log_uniform
+from bqe_codec.training.textures import log_uniform, waves
 
 _BLOCK, _BLOCKS_ACROSS = 8, 32
 
@@ -43,3 +43,43 @@ def faint(frames: list[Frame], rng: Generator) -> list[Frame]:
     kept, mean = log_uniform(rng, 0.06, 0.6), frames[0][1].mean(axis=0)
     base = rng.uniform(20, 235) + (mean - mean.mean()) * rng.random()
     return [(positions, np.rint(base + kept * (rgb - mean)).clip(0, 255).astype(np.uint8)) for positions, rgb in frames]
+
+
+def posterised(frames: list[Frame], rng: Generator) -> list[Frame]:
+    step = int(log_uniform(rng, 6, 100))
+    lift = int(rng.choice((0, step // 2)))
+    return [
+        (positions, np.minimum(rgb // step * step + np.int16(lift), 255).astype(np.uint8)) for positions, rgb in frames
+    ]
+
+
+def relit(frames: list[Frame], rng: Generator) -> list[Frame]:
+    """A fade to or from a colour, a flash, flicker, or a shadow that moves over the surface."""
+    kind, count = rng.random(), len(frames)
+    towards, tint = rng.choice((0, 0, 0, 255, rng.uniform(0, 255))), 1 + rng.normal(0, 0.15, 3) * (rng.random() < 0.3)
+    if kind < 0.4:
+        gains = (1 - np.arange(count) / (count * log_uniform(rng, 0.8, 5))).clip(0)[:: rng.choice((1, -1))]
+    elif kind < 0.55:
+        gains, towards = np.where(np.arange(count) == rng.integers(count), log_uniform(rng, 0.3, 3), 1), 0
+    elif kind < 0.65:
+        gains, towards = np.exp(rng.normal(0, log_uniform(rng, 0.02, 0.3), count)), 0
+    else:
+        gains, towards = np.ones(count), 0
+    seed, length, edge = rng.integers(1 << 30), log_uniform(rng, 40, 400), log_uniform(rng, 1, 40)
+    depth, velocity, out = rng.uniform(0.1, 0.8) * (kind >= 0.65), rng.normal(0, log_uniform(rng, 1, 12), 3), []
+    for time, (positions, rgb) in enumerate(frames):
+        field = waves((positions + velocity * time).astype("f4"), 3, length, 2 * length, np.random.default_rng(seed))
+        light = gains[time] ** tint * (1 - depth * (0.5 + 0.5 * np.tanh(edge * field.sum(axis=1, keepdims=True))))
+        out.append((positions, np.rint(towards + (rgb - np.float32(towards)) * light).clip(0, 255).astype(np.uint8)))
+    return out
+
+
+def cut(frames: list[Frame], rng: Generator) -> list[Frame]:
+    """From some frame on, the colours are those of other places, and the surface may be elsewhere."""
+    at, jump = rng.integers(1, max(len(frames), 2)), rng.integers(40, size=3) * (rng.random() < 0.5)
+    order, negative = rng.permutation(3), rng.random() < 0.4
+
+    def other(rgb: np.ndarray) -> np.ndarray:
+        return 255 - rgb[:, order] if negative else rgb[::-1, order]
+
+    return frames[:at] + [(positions + jump, other(rgb)) for positions, rgb in frames[at:]]

@@ -2,13 +2,11 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor, distributed, nn
 
 from bqe_codec.errors import BqeError
@@ -81,13 +79,12 @@ def optimise(
     part: nn.Module,
     stage: Stage,
     steps: int,
-    loss: Callable[[Generator], Tensor],
+    losses: Callable[[range], Iterator[Tensor]],
     validate: Callable[[int, float], None],
     checkpoint: Path,
-    seed: tuple[int, ...],
     team: Team,
 ) -> None:
-    """Train `part` from where `checkpoint` stopped. Each sample depends only on the seed, its step and its place."""
+    """Train `part` from where `checkpoint` stopped. `losses` gives, for each step, this process's samples' sum."""
     optimisers, parameters = _optimisers(part, stage), list(part.parameters())
     first, spent = _restore(checkpoint, part, optimisers) if checkpoint.exists() else (0, 0.0)
     gradients = [torch.zeros_like(parameter) for parameter in parameters]
@@ -95,17 +92,20 @@ def optimise(
         parameter.grad = gradient
     started, saved = time.process_time(), time.monotonic()
     with progress(checkpoint.stem, steps, team.rank == 0) as report:
-        for step in range(first, steps):
+        if team.rank == 0 and not first and steps:
+            validate(0, 0)
+        for step, loss in enumerate(losses(range(first, steps)), first):
             torch._foreach_zero_(gradients)
-            for place in range(team.rank, stage.batch, team.size):
-                (loss(np.random.default_rng([*seed, step, place])) / stage.batch).backward()
+            if loss.requires_grad:  # a process may have no sample
+                (loss / stage.batch).backward()
             team.add_up(gradients)
-            if not torch.isfinite(nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)):
-                raise BqeError(f"training diverged at step {step}: lower the recipe's rate")
+            norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             share = min((step + 1) / min(100, 0.05 * steps + 1), 1, 1.25 * (1 - step / steps)) if stage.decay else 1
             for optimiser in optimisers:
                 optimiser.param_groups[0]["lr"] = stage.rate * share
                 optimiser.step()
+            if not torch.isfinite(norm):  # only now, since asking waits for a GPU
+                raise BqeError(f"training diverged at step {step}: lower the recipe's rate")
             done = report(step + 1)
             seconds = spent + (time.process_time() - started) * team.size
             if team.rank == 0 and (done == steps or done % max(steps // _VALIDATIONS, 250) == 0):

@@ -4,9 +4,11 @@ import glob
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import tomli
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, model_validator
 
 from bqe_codec.settings import Located, ModelName, Settings, locate
+from bqe_codec.text import read_text
 
 
 def _listed(value: object) -> list[Any]:
@@ -23,6 +25,8 @@ def _matches(patterns: object, info: ValidationInfo) -> list[Path]:
     return paths
 
 
+Value = int | float | str
+Share = Annotated[float, Field(ge=0, le=1)]
 Files = Annotated[list[Path], BeforeValidator(_matches)]
 
 
@@ -31,7 +35,8 @@ class Coding(Settings):
 
     codec: str | None = None
     condition: str = "c1-inter"
-    options: dict[str, int | float | str] = {}
+    rates: list[str] = []  # rate points, one drawn for each clip; its QP is varied a little, in place of `qps`
+    options: dict[str, Value | Annotated[list[Value], Field(min_length=1)]] = {}  # of a list, one is drawn
     predict: bool = False  # with the in-loop virtual reference
     share: PositiveFloat = 1
 
@@ -43,8 +48,12 @@ class Data(Settings):
     first_frames: PositiveInt | None = None  # of each sequence
     clips: int = Field(ge=2)
     harsh: int = Field(default=0, ge=0)  # the last so many clips from meshes get strong fine detail and low QPs
-    compressed: float = Field(default=0, ge=0, le=1)  # the share of mesh clips whose source has been through JPEG
-    faint: float = Field(default=0, ge=0, le=1)  # the share of mesh clips with a fraction of their contrast
+    compressed: Share = 0  # the share of mesh clips whose source has been through JPEG
+    faint: Share = 0  # the share of mesh clips with a fraction of their contrast
+    graphics: Share = 0  # the share of mesh clips that show flat colours, cells, lettering or noise
+    posterised: Share = 0  # the share of mesh clips with only a few levels of each colour
+    relit: Share = 0  # the share of mesh clips with a fade, a flash or a moving shadow
+    cuts: Share = 0  # the share of mesh clips in which the picture changes to another
     estimator_only: bool = False
     frames: PositiveInt = 9  # in a clip
     points: int = Field(50_000, ge=2000)  # in a frame made from a mesh
@@ -78,7 +87,19 @@ class Recipe(Settings):
     estimator: Stage = Stage()
     network: Stage = Stage()
     crop: int = Field(20_000, ge=500)  # points in a sample of the default family
+    overlap: Share = 0  # the share of the network's steps during which clips are still being made, and join in turn
     relative_loss: bool = False  # paper family: divide by the decoded error, as the default family always does
+
+    @model_validator(mode="before")
+    @classmethod
+    def _extend(cls, values: Any, info: ValidationInfo) -> Any:
+        """`extends` names a recipe beside this one, whose top-level keys are this one's defaults."""
+        if not isinstance(values, dict) or "extends" not in values:
+            return values
+        own = dict(values)
+        if (path := locate(own.pop("extends"), info)).parent != info.context:
+            raise ValueError("extends must name a file in the recipe's own folder")
+        return tomli.loads(read_text(path)) | own
 
     @model_validator(mode="after")
     def _codecs_are_named(self) -> "Recipe":

@@ -63,13 +63,16 @@ def _photo(path: Path) -> Image.Image:
     return Image.open(path).convert("RGB")
 
 
-def _print(rng: Generator) -> Image.Image:
-    """A fabric print or label: overlapping shapes, stripes and checks, or lettering, in a few related colours."""
+def fabric_print(rng: Generator, kind: float | None = None) -> Image.Image:
+    """A fabric print or label: overlapping shapes, stripes and checks, or lettering, in a few related colours.
+
+    `kind` is below 0.25 for stripes, and below 0.4 for lettering.
+    """
     base = rng.uniform(20, 235) + rng.normal(0, 25, 3)
     colours = base + rng.normal(0, log_uniform(rng, 12, 80), (8, 1)) + rng.normal(0, log_uniform(rng, 3, 60), (8, 3))
     palette = [tuple(colour) for colour in colours[: rng.integers(2, 9)].clip(0, 255).astype(int).tolist()]
     image = Image.new("RGB", (_CANVAS, _CANVAS), palette[0])
-    draw, kind, least = ImageDraw.Draw(image, "RGBA"), rng.random(), log_uniform(rng, 3, 20)
+    draw, kind, least = ImageDraw.Draw(image, "RGBA"), rng.random() if kind is None else kind, log_uniform(rng, 3, 20)
     if kind < 0.25:
         period = [(least * log_uniform(rng, 0.7, 5), palette[i % len(palette)]) for i in range(rng.integers(2, 7))]
         for across in range(rng.integers(1, 3)):
@@ -101,7 +104,10 @@ def _projected(positions: np.ndarray, normals: np.ndarray, photos: Sequence[Path
     if photos and rng.random() < 0.6:
         image, scale = _photo(photos[int(rng.integers(len(photos)))]), log_uniform(rng, 0.6, 2.2)
     else:
-        image, scale = _print(rng).filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2.5))), log_uniform(rng, 1.2, 2.5)
+        image, scale = (
+            fabric_print(rng).filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2.5))),
+            log_uniform(rng, 1.2, 2.5),
+        )
     pixels = np.asarray(image)
     pixels = np.concatenate([pixels, pixels[::-1]])
     pixels = np.concatenate([pixels, pixels[:, ::-1]], axis=1)

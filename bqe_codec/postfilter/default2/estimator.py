@@ -1,8 +1,8 @@
 """The blind estimator: a frame's QPs, from the lattice that the quantiser left in its RAHT coefficients.
 
-A change of QP slides the spectrum of those coefficients along its bins, so the network convolves over the bins and scores
-each as the step. Smooth content coded finely can look like detail coded coarsely. Too low a QP only gives up some gain
-while too high a one is ruinous, so the answer is a low quantile of the scores, in which "not coded" is the lowest QP.
+A change of QP slides the spectrum of those coefficients along its bins, so the network convolves over the bins and
+scores each as the step. Smooth content coded finely can look like detail coded coarsely. Too low a QP only gives up
+some gain while too high a one is ruinous, so the answer is a low quantile, and "not coded" counts as the lowest QP.
 """
 
 import numpy as np

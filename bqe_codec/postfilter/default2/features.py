@@ -52,7 +52,7 @@ def _compand(value: int) -> int:
     """Fine steps near zero, where coding error lies, and room for the strongest edges."""
     size = np.int32(abs(value) + (1 << SCALE_BITS - 1) >> SCALE_BITS)
     size = min(min(size, np.int32(size + 32 >> 1)), min(np.int32(size + 144 >> 2), np.int32(size + 1248 >> 4)))
-    return min(size, np.int32(127)) * (1 - 2 * (value < 0))
+    return wide(min(size, np.int32(127))) * (1 - 2 * (value < 0))
 
 
 @ScratchKernel

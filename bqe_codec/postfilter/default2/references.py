@@ -1,4 +1,4 @@
-"""The neighbouring frames as the network sees them: recoloured, pooled, matched in exposure, and less the frame itself."""
+"""The neighbouring frames as the network sees them: recoloured, pooled and matched in exposure."""
 
 import torch
 from torch import Tensor
