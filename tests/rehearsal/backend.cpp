@@ -101,6 +101,13 @@ static const Tensor& resize(const Tensor& self, at::IntArrayRef size, std::optio
   return self;
 }
 
+static Tensor& set_storage(Tensor& self, c10::Storage storage, int64_t offset, at::IntArrayRef size, at::IntArrayRef stride) {
+  TORCH_CHECK((offset + c10::multiply_integers(size)) * self.itemsize() <= storage.nbytes(), "set_ beyond the storage");
+  self.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+  self.unsafeGetTensorImpl()->set_sizes_and_strides(size, stride, offset);
+  return self;
+}
+
 static Tensor& copy(Tensor& to, const Tensor& from, bool non_blocking) {
   const char* kind = to.is_cuda() == from.is_cuda() ? "operator" : to.is_cuda() ? "upload" : "download";
   if (to.numel()) report(kind, "copy_", to.nbytes());
@@ -162,6 +169,7 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
   library.impl("resize_", resize);
+  library.impl("set_.source_Storage_storage_offset", set_storage);
   library.impl("copy_", copy);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
