@@ -44,6 +44,11 @@ typedef struct bqe_side_info {
   double position_step;     /* positions are coding coordinates times this, rounded */
   double geometry_scale;    /* coding coordinates are the source's times this */
   const bqe_slice* slices;  /* each `size` bytes after the one before */
+  /* Only an encoder gives these. */
+  int32_t base_qp;          /* of colour, before any offset */
+  int32_t intra_period;     /* frames between random access points; 1 without inter prediction */
+  int32_t frame_count;
+  int32_t predicts;         /* whether it calls `predict_slice` */
 } bqe_side_info;
 
 /* A view of the host's buffers. */

@@ -30,6 +30,7 @@ struct Notes {
   std::vector<bqe_slice> slices;
   double globalScale = 1, sequenceScale = 1;
   bool trisoup = false;
+  int baseQp = 0;
 };
 
 struct State {
@@ -37,6 +38,11 @@ struct State {
   std::deque<std::function<void(const bqe_points&)>> held;  // each writes out a frame that the plugin is working on
   bool emitting = false;
   std::map<int, Notes> notes;  // by frame number, since bi-prediction outputs frames in another order
+
+  // The encoder's.
+  int intraPeriod = 0, frameCount = 0, nextOutput = 0;
+  bool predicts = false;
+  std::map<int, std::function<void()>> early;  // each outputs a frame that was coded before its turn
 };
 
 inline State& state()
@@ -127,6 +133,22 @@ std::vector<int> layerOffsets(const Abh&, bool, long)
   return {};
 }
 
+// Defines `name(set, 0)`, which reads a flag that only some releases have.
+#define BQE_FLAG(name)                                                                                       \
+  template<typename Set> auto name(const Set& set, int) -> decltype(bool(set.name)) { return set.name; }     \
+  template<typename Set> bool name(const Set&, long) { return false; }
+BQE_FLAG(biPredictionEnabledFlag)
+BQE_FLAG(predgeom_enabled_flag)
+BQE_FLAG(spherical_coord_flag)
+BQE_FLAG(layer_group_enabled_flag)
+
+// Stops an encoder that is to use the in-loop tools, if it has something that their hooks do not reach.
+inline void refuseLoop(bool has, const char* what)
+{
+  if (has && encoding() && state().intraPeriod > 1 && state().frameCount > 1)
+    fail("in-loop coding does not support ", what);
+}
+
 // A cloud as the plugin sees it.
 struct View {
   bqe_frame frame;
@@ -151,6 +173,10 @@ struct View {
     side.geometry_scale = notes.sequenceScale / notes.globalScale;
     side.slice_count = int32_t(notes.slices.size());
     side.slices = notes.slices.data();
+    side.base_qp = notes.baseQp;
+    side.intra_period = state().intraPeriod;
+    side.frame_count = state().frameCount;
+    side.predicts = state().predicts;
     for (const auto& description : descriptions) {
       if (!isColour(description) || !frame.points || !cloud.hasColors() || frame.coded)
         continue;
@@ -197,6 +223,23 @@ inline void emitFinished()
 
 }  // namespace detail
 
+// The encoder starts on a sequence.
+template<typename Encoder>
+void noteSequence(const Encoder& params, int frameCount)
+{
+  detail::state().intraPeriod = params.sps.inter_frame_prediction_enabled_flag ? params.randomAccessPeriod : 1;
+  detail::state().frameCount = frameCount;
+  detail::refuseLoop(detail::biPredictionEnabledFlag(params.gps, 0), "bi-prediction");
+  detail::refuseLoop(detail::predgeom_enabled_flag(params.gps, 0), "predictive geometry");
+  detail::refuseLoop(detail::layer_group_enabled_flag(params.sps, 0), "layer groups");
+  for (size_t i = 0; i < params.aps.size(); i++) {
+    const bool colour = detail::isColour(params.sps.attributeSets[i]);
+    detail::refuseLoop(colour && detail::spherical_coord_flag(params.aps[i], 0), "spherical coordinates");
+    detail::refuseLoop(colour && detail::transformOf(params.aps[i], 0), "transforms other than RAHT");
+    detail::refuseLoop(colour && params.sps.attributeSets[i].bitdepth != 8, "bit depths other than 8");
+  }
+}
+
 // An attribute slice header of frame `number` is known.
 template<typename Sps, typename Gps, typename Description, typename Aps, typename Abh, typename Point>
 void noteSlice(
@@ -228,6 +271,7 @@ void noteSlice(
   notes.globalScale = double(globalScale);
   notes.sequenceScale = double(sps.seqGeomScale);
   notes.trisoup = gps.trisoup_enabled_flag;
+  notes.baseQp = aps.init_qp_minus4 + 4;
 }
 
 // True if the plugin has taken `unit`, which the decoder is then not to see.
@@ -277,6 +321,22 @@ bool holds(const Frame& frame, Scale scale, Convert convert, Output output)
   return true;
 }
 
+// The same for the encoder's reconstruction, if that is `written`, so that it equals what the decoder writes.
+template<typename Frame, typename Scale, typename Convert, typename Output>
+bool holdsReconstruction(const Frame& frame, bool written, Scale scale, Convert convert, Output output)
+{
+  auto& state = detail::state();
+  const char* enhance = detail::setting("BQE_ENHANCE");
+  if (!written || !detail::decoding() || (enhance && *enhance == '0')) {
+    state.notes.clear();
+    return false;
+  }
+  state.early[frame.frameNum] = [=] { holds(frame, scale, convert, output); };
+  for (; state.early.count(state.nextOutput); state.early.erase(state.nextOutput++))
+    state.early[state.nextOutput]();
+  return true;
+}
+
 // The stream has ended.
 inline void finish()
 {
@@ -300,6 +360,8 @@ void emitUnits(Callbacks* callbacks)
     unit.type = decltype(unit.type)(pending.type);
     unit.assign(pending.data, pending.data + pending.length);
     callbacks->onOutputBuffer(unit);
+    // As the host reports colour, so that its scripts count these bytes, and the 5 of the unit's header, with it.
+    std::cout << "colors bitstream size " << pending.length + 5 << " B (0 bpp), BQE side information\n";
   }
 }
 
@@ -317,15 +379,14 @@ void filterReference(int number, Cloud& reference, const Sps& sps)
 template<typename Cloud, typename Sps, typename Point>
 void filterReference(int number, Cloud& reference, const Sps& sps, const Cloud& source, double scale, const Point& origin)
 {
-  if (detail::encoding()) {
-    Cloud moved(source);
-    for (size_t i = 0; i < moved.getPointCount(); i++)
-      for (int k = 0; k < 3; k++)
-        moved[i][k] = int32_t(std::round(moved[i][k] * scale)) - origin[k];
-    const detail::View view(reference, sps.attributeSets, number), original(moved, sps.attributeSets, number);
-    detail::check(detail::api().filter_reference(&view.frame, &original.frame));
-  }
-  detail::state().notes.erase(number);
+  if (!detail::encoding())
+    return;
+  Cloud moved(source);
+  for (size_t i = 0; i < moved.getPointCount(); i++)
+    for (int k = 0; k < 3; k++)
+      moved[i][k] = int32_t(std::round(moved[i][k] * scale)) - origin[k];
+  const detail::View view(reference, sps.attributeSets, number), original(moved, sps.attributeSets, number);
+  detail::check(detail::api().filter_reference(&view.frame, &original.frame));
 }
 
 // Replaces the slice's inter reference with the plugin's prediction on the slice's own points.
@@ -333,6 +394,7 @@ template<typename Cloud, typename Sps, typename Description, typename Inter>
 void predictSlice(
   int number, const Cloud& slice, const Sps& sps, const Description& description, Inter& inter, bool encoder)
 {
+  detail::state().predicts = true;
   if (encoder ? !detail::encoding() : !detail::decoding())
     return;
   if (!detail::isColour(description) || !inter.enableAttrInterPred || !slice.getPointCount() || !slice.hasColors())

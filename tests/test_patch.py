@@ -6,7 +6,12 @@ SKELETON = {
     "TMC3.cpp": """#include "io_tlv.h"
 SequenceEncoder::compress()
 {
+  bytestreamFile.open();
   bytestreamFile.close();
+}
+SequenceEncoder::compressOneFrame()
+{
+  clock->stop();
 }
 SequenceDecoder::decompress()
 {

@@ -12,8 +12,8 @@ from bqe_codec.frames.synthetic import ball
 from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.conditions import condition
 from bqe_codec.hosts.encoder import stage
-from bqe_codec.hosts.in_loop_mode import TOOLS
 from bqe_codec.hosts.modes import Encoding, encode_staged
+from bqe_codec.inloop.settings import TOOLS
 from bqe_codec.stream.loop import VERSION
 
 DATA = Path(__file__).parent.parent / "tests" / "data"

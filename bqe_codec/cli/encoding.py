@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from bqe_codec.stream.units import Survey
 
 Stream = Annotated[Path, Option("-o", "--output", metavar="STREAM")]
+Tools = Annotated[
+    list[str] | None,
+    Option(metavar="predict|filter", help="An in-loop tool. [default: predict in TMC13, filter in GeS-TM]"),
+]
 AlwaysSignal = Annotated[bool, Option("--always-signal", help="Use the mode even where it does not pay.")]
 Precision = Annotated[int | None, Option(min=1, max=24, help="The source's geometry bits. [default: from the frames]")]
 
@@ -40,10 +44,7 @@ def encode(
     precision: Precision = None,
     bit_depth: BitDepth = None,
     option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="One more option for the encoder.")] = None,
-    tool: Annotated[
-        list[str] | None,
-        Option(metavar="predict|filter", help="An in-loop tool. [default: predict in TMC13, filter in GeS-TM]"),
-    ] = None,
+    tool: Tools = None,
     always_signal: AlwaysSignal = False,
     model: ModelName = "default",
     device: Device = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
+from bqe_codec.cli.encoding import Tools
 from bqe_codec.cli.options import AsJson, CodecPath, Delay, Device, KnownQp, Log, ModelName, Threads, components, show
 from bqe_codec.errors import BqeError
 
@@ -70,6 +71,8 @@ def patch(
 
 
 def env(
+    mode: Annotated[str, Option(metavar="plain|in-loop", help="How a plain tmc3 call encodes.")] = "plain",
+    tool: Tools = None,
     known_qp: KnownQp = True,
     delay: Delay = None,
     log: Log = None,
@@ -79,7 +82,13 @@ def env(
     as_json: AsJson = False,
 ) -> None:
     """Print the variables with which a plain tmc3 call enhances: eval "$(bqe env)"."""
+    from bqe_codec.inloop.settings import LOOP_VARIABLE, learning_variables
     from bqe_codec.plugin.environment import FilterSettings
 
+    if mode not in ("plain", "in-loop"):
+        raise BqeError(f"mode {mode!r} is not plain or in-loop; `bqe guide` adds guidance to a finished stream")
+    if tool and mode != "in-loop":
+        raise BqeError("tools are for in-loop mode")
     variables = FilterSettings(model, device, threads, known_qp, delay=delay, log=log).variables()
+    variables |= learning_variables(tuple(tool or ())) if mode == "in-loop" else {LOOP_VARIABLE: ""}
     show(variables, "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), as_json)

@@ -36,6 +36,10 @@ class HostFrame:
     trisoup: int = 0
     position_step: float = 1.0
     geometry_scale: float = 1.0
+    base_qp: int = 0
+    intra_period: int = 0
+    frame_count: int = 0
+    predicts: int = 0
 
     @property
     def lossless(self) -> bool:

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from bqe_codec.errors import BqeError
 from bqe_codec.hosts.binary import Codec
-from bqe_codec.inloop.settings import LoopSettings
+from bqe_codec.inloop.settings import TOOLS, LoopSettings
 from bqe_codec.plugin.environment import FilterSettings
 
-TOOLS = ("predict", "filter")
 # An option, the only value that the hooks serve, and what any other value means.
 _REQUIRED = {
     "biPredictionEnabled": ("0", "bi-prediction"),

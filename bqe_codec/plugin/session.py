@@ -3,7 +3,6 @@
 Importing this is quick. torch and the model load on a thread while the host decodes its first frame.
 """
 
-import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
@@ -39,6 +38,7 @@ class Session:
         self._record_in = os.environ.get(RECORD_VARIABLE)
         self._finished = 0
         self._tools: LoopTools | None = None
+        self._encoder: LoopEncoder | None = None
         self._encoding = False
         self._loader = ThreadPoolExecutor(1, "bqe-load")
         self._loading = self._loader.submit(self._load)
@@ -91,12 +91,13 @@ class Session:
         use_threads(choose_threads(self._settings.threads))
         return choose_device(self._settings.device)
 
-    @functools.cached_property
-    def _encoder(self) -> "LoopEncoder":
+    def _start_encoder(self, first: HostFrame) -> "LoopEncoder | None":
+        if not (settings := LoopSettings.from_environment(first)):
+            return None
         device = self._loop_device()
         from bqe_codec.inloop.v1.encoder import LoopEncoder
 
-        return LoopEncoder(LoopSettings.from_environment(), device)
+        return LoopEncoder(settings, device)
 
     def read_unit(self, kind: int, payload: bytes) -> bool:
         unit = Unit(kind, payload)
@@ -108,15 +109,16 @@ class Session:
         return kind == LOOP
 
     def emit_unit(self) -> Unit | None:
-        return self._encoder.emit()
+        return self._encoder.emit() if self._encoder else None
 
     def filter_reference(self, reference: HostFrame, source: HostFrame | None) -> None:
-        if source is not None:
+        if source is not None and not self._encoding:
+            self._encoder, self._encoding = self._start_encoder(reference), True
+        if source is not None and self._encoder:
             self._encoder.filter_reference(reference, source)
-            self._encoding = True
         elif self._tools:
             self._tools.filter_reference(reference)
 
     def predict_slice(self, frame: HostFrame, prediction: np.ndarray) -> bool:
-        predictor = self._encoder if self._encoding else self._tools
+        predictor = self._encoder or self._tools
         return predictor is not None and predictor.predict_slice(frame, prediction)
