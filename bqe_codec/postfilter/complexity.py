@@ -8,14 +8,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from bqe_codec.frames.decoded import DecodedFrame
 from bqe_codec.frames.side_info import SideInfo
 from bqe_codec.frames.synthetic import ball
+from bqe_codec.geometry.costs import MOTION_MACS, RECOLOURING_MACS
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.network.integer import dense_layers
 from bqe_codec.postfilter.picture import Picture
 from bqe_codec.postfilter.store import Model, driver_class
 
-_RECOLOURING_MACS = 8 * 4  # for a voxel: eight corners' Y, Cb, Cr and weight
-_MOTION_MACS = 95  # for a node in one iteration: its eight corners, and two rows of the normal equations
 _MOTION_NODES = 0.8  # for each voxel of a solid surface, over all levels and iterations
 
 
@@ -46,5 +45,5 @@ def complexity(model: Model) -> dict[str, Any]:
     }
     if config.family == "paper":
         return figures
-    geometry = 2 * (config.reach + 1) * _RECOLOURING_MACS + 2 * config.motion * _MOTION_NODES * _MOTION_MACS
+    geometry = 2 * (config.reach + 1) * RECOLOURING_MACS + 2 * config.motion * _MOTION_NODES * MOTION_MACS
     return figures | {"geometry_kmac_per_point": round(geometry / 1000, 1)}

@@ -19,7 +19,7 @@ from bqe_codec.inloop.v1.predict import refined, virtual_reference
 from bqe_codec.kernels.kernel import geometry_device
 from bqe_codec.stream.loop import Period, Slice
 
-_COLOUR_STEPS = (Step(5, 4), Step(4, 4), Step(3, 3), Step(2, 3), Step(1, 2, damping=16))
+COLOUR_STEPS = (Step(5, 4), Step(4, 4), Step(3, 3), Step(2, 3), Step(1, 2, damping=16))
 _CHECKSUM_MASK = (1 << 22) - 1
 
 
@@ -63,7 +63,7 @@ class LoopState:
         if self.reference is None:
             aligned = colours.new_zeros(len(tree), 4)
         else:
-            aligned = recolour(tree, self.reference, Tracker(tree).estimate(self.reference, _COLOUR_STEPS))
+            aligned = recolour(tree, self.reference, Tracker(tree).estimate(self.reference, COLOUR_STEPS))
         return (colours + filter_change(tree, aligned, self.period.qp)).clamp_(0, 255 * ONE).short()
 
     def store(self, frame: HostFrame, tree: Octree, filtered: Tensor | None) -> None:
