@@ -1,10 +1,12 @@
 """D1, D2 and the matching under them."""
 
+import json
+
 import numpy as np
 import pytest
 
 from bqe_codec.errors import BqeError
-from bqe_codec.frames.ply import Cloud
+from bqe_codec.frames.ply import Cloud, write_ply
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.metrics.geometry import geometry_psnr
 from bqe_codec.metrics.matching import Pairing, Points
@@ -67,3 +69,31 @@ def test_the_search_finds_what_trying_every_pair_does(extent, count):
     distances, matches = ((a.positions[:, None] - b.positions) ** 2).sum(axis=2), b.nearest(a)
     for row, first, ties in zip(distances, matches.firsts, matches.counts, strict=True):
         assert sorted(matches.found[first : first + ties]) == np.flatnonzero(row == row.min()).tolist()
+
+
+def test_psnr_adds_geometry_with_the_peak_of_the_sources_precision(bqe, tmp_path):
+    source, decoded = damaged("three quarters")
+    files = {"normals": source, "source": Cloud.of(source.positions, source.colours), "decoded": decoded}
+    files |= {"bare": Cloud.of(decoded.positions, None)}
+    for name, cloud in files.items():
+        write_ply(tmp_path / f"{name}.ply", cloud)
+
+    def psnr(first, second, *flags):
+        return json.loads(bqe("psnr", tmp_path / f"{first}.ply", tmp_path / f"{second}.ply", "--json", *flags))
+
+    given = psnr("source", "decoded", "--geometry", "--peak", 1023, "--normals", tmp_path / "normals.ply")
+    assert [given["d1"], given["d2"]] == pytest.approx(PC_ERROR["three quarters"], abs=1e-4)
+    assert given["y"] == psnr("source", "decoded")["y"]
+    own = psnr("normals", "bare", "--geometry")
+    assert own["peak"] == 2 ** int(source.positions.max()).bit_length() - 1 and "y" not in own
+    assert own["d2"] == pytest.approx(given["d2"] + 20 * np.log10(own["peak"] / 1023))
+    bqe("psnr", tmp_path / "decoded.ply", tmp_path / "source.ply", "--geometry", fails="--peak")
+
+
+def test_bdrate_gives_geometry_on_its_own_bits_and_on_all(bqe, tmp_path):
+    header = "enc.bits,enc.bits.colour,enc.bits.geometry,dec.y-psnr,dec.d1-psnr,dec.d2-psnr\n"
+    for name, share in (("anchor", 4), ("test", 2)):
+        rows = (f"{(share + 4) * 10**k},{4 * 10**k},{share * 10**k},{30 + k},{60 + k},inf\n" for k in range(4))
+        (tmp_path / name).write_text(header + "".join(rows))
+    found = json.loads(bqe("bdrate", tmp_path / "anchor", tmp_path / "test", "--json"))["geometry"]
+    assert found == {"geometry bits": {"d1": pytest.approx(-50)}, "total bits": {"d1": pytest.approx(-25)}}

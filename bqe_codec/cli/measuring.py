@@ -6,22 +6,33 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bqe_codec.cli.options import AsJson, BitDepth, components, show
+from bqe_codec.errors import BqeError
 
 
 def psnr(
     source: str,
     decoded: str,
     iwssim: Annotated[bool, Option("--iwssim", help="Also IW-SSIM on six projections.")] = False,
+    geometry: Annotated[bool, Option("--geometry", help="Also D1 and D2.")] = False,
+    peak: Annotated[float | None, Option(help="Of D1 and D2. [default: 1023 for a 10-bit source, and so on]")] = None,
+    normals: Annotated[
+        str | None, Option(metavar="FRAMES", help="The source with normals. [default: its own, or estimated]")
+    ] = None,
     bit_depth: BitDepth = None,
     as_json: AsJson = False,
 ) -> None:
     """Colour PSNR as pc_error gives it: the mean of the frames' dB. Both arguments are FRAMES."""
     from bqe_codec.frames.sequence import find_frames
-    from bqe_codec.metrics.sequences import compare_frames
+    from bqe_codec.metrics.sequences import Geometry, compare_frames
 
-    figures = compare_frames(find_frames(source), find_frames(decoded), iwssim, bit_depth)
-    extra = f"  IW-SSIM {figures['iwssim']:.5f}" if iwssim else ""
-    show(figures, f"{components(figures, '.4f', ' dB')}{extra}  (frames: {figures['frames']})", as_json)
+    if peak is not None and not 0 < peak < float("inf"):
+        raise BqeError(f"--peak must be a positive number, not {peak:g}")
+    how = Geometry(peak, find_frames(normals) if normals else None) if geometry or peak or normals else None
+    figures = compare_frames(find_frames(source), find_frames(decoded), iwssim, bit_depth, how)
+    parts = [components(figures, ".4f", " dB")] if "y" in figures else []
+    parts += [f"IW-SSIM {figures['iwssim']:.5f}"] if iwssim else []
+    parts += ["D1 {d1:.4f} dB  D2 {d2:.4f} dB  (peak: {peak:g})".format(**figures)] if how else []
+    show(figures, "  ".join([*parts, f"(frames: {figures['frames']})"]), as_json)
 
 
 def bdrate(
@@ -39,4 +50,7 @@ def bdrate(
         if len(sequences := part.get("sequences", {})) > 1:
             lines += [f"  {name}:  {components(own, '+.2f', ' %')}" for name, own in sequences.items()]
         lines.append(f"BD-PSNR{on}:  {components(part['bd_psnr'], '+.3f', ' dB') if part['bd_psnr'] else 'none'}")
+    for rate, found in figures.get("geometry", {}).items():
+        shown = (f"{key.upper()} {'none' if value is None else f'{value:+.2f} %'}" for key, value in found.items())
+        lines.append(f"BD-rate on {rate}:  {'  '.join(shown)}")
     show(figures, "\n".join(lines + [f"flagged: {flag}" for flag in figures["flags"]]), as_json)

@@ -90,7 +90,7 @@ class Reference:
             own = {name: source.rows[name] for name in NORMALS if name in source.properties}
             source = Cloud.of(source.positions, to_8_bits(colours, self.bit_depth), **own)
         pairing = Pairing.of(source, decoded) if self.peak else None
-        figures: Result = {"psnr": decibels(errors(source, decoded)).tolist()}
+        figures: Result = {"psnr": decibels(errors(source, decoded, pairing=pairing)).tolist()}
         if pairing and self.peak:
             normals = read_ply(self.normals[index], need_colour=False) if self.normals else None
             figures["geometry"] = geometry_psnr(pairing, source, self.peak, normals)

@@ -37,9 +37,11 @@ def _gain(point: Result, component: str) -> float:
 
 def _figures(points: list[Result], where: str, notes: list[str]) -> Figures:
     def bd_rate(bits: str, measure: str) -> float | None:
-        curves = (Curve([p[s][bits] for p in points], [p[s]["psnr"][measure] for p in points]) for s in SIDES)
+        anchor, test = (Curve([p[s][bits] for p in points], [p[s]["psnr"][measure] for p in points]) for s in SIDES)
+        if anchor == test:  # as geometry's are, whatever their shape
+            return 0.0
         try:
-            delta = bd_delta(*curves)
+            delta = bd_delta(anchor, test)
             rate, remark = delta.rate, delta.flag
         except CurveError as error:
             rate, remark = None, str(error)

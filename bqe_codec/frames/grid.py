@@ -29,6 +29,11 @@ def _tolerance(planes: int) -> float:
     return _NOISE if planes >= _LEAST_PLANES else _PRINTING_NOISE
 
 
+def precision_of(low: np.ndarray, high: np.ndarray) -> int:
+    """The geometry bits that whole coordinates between two corners need."""
+    return max(int((high - np.minimum(low, 0)).max()).bit_length(), 1)
+
+
 def to_voxels(positions: np.ndarray) -> tuple[np.ndarray, float]:
     """Return (N, 3) int32 voxel indices and the grid's step, in the positions' unit."""
     with np.errstate(invalid="ignore"):  # infinity is refused next

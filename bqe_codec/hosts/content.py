@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from bqe_codec.frames.grid import precision_of
+
 
 @dataclass(frozen=True)
 class MpegSequence:
@@ -40,7 +42,7 @@ class Content:
     @classmethod
     def of(cls, names: Sequence[str], low: np.ndarray, high: np.ndarray, precision: int | None = None) -> "Content":
         """Frames between the corners `low` and `high` are MPEG's if name, precision and bounding box all agree."""
-        precision = precision or max(int((high - np.minimum(low, 0)).max()).bit_length(), 1)
+        precision = precision or precision_of(low, high)
         words = {word for name in names for word in re.findall(r"[a-z]+", name.lower())}
         for known in MPEG_SEQUENCES.values():
             inside = (low >= known.origin).all() and (high < np.add(known.origin, known.size)).all()

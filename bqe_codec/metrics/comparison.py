@@ -10,7 +10,7 @@ from bqe_codec.frames.colour import COMPONENTS
 from bqe_codec.frames.sequence import naming
 from bqe_codec.metrics.bdrate import Curve, CurveError, Delta, NotMonotoneError, bd_delta
 from bqe_codec.metrics.psnr import weighted
-from bqe_codec.metrics.rate_tables import RATES, Curves, Points, read_tables
+from bqe_codec.metrics.rate_tables import GEOMETRY_BITS, RATES, Curves, Points, read_tables
 
 Figures = dict[str, float | None]  # by component, and `ycbcr`; None where there is no figure
 _NONE: Figures = dict.fromkeys((*COMPONENTS, "ycbcr"))
@@ -63,6 +63,20 @@ def _compare(pairs: dict[str, tuple[Points, Points]], rate: str, flags: list[str
     return figures | ({"sequences": {name: entry(rates[name], psnrs[name]) for name in pairs}} if any(pairs) else {})
 
 
+def _geometry(pairs: dict[str, tuple[Points, Points]], rate: str, measure: str, flags: list[str]) -> float | None:
+    rates = []
+    for name, pair in pairs.items():
+        try:
+            with naming(where := f"{name} {measure}, {rate}".strip()):
+                delta = bd_delta(*(Curve(points[rate], points[measure]) for points in pair))
+        except BqeError as error:
+            flags.append(str(error))
+            return None
+        flags += [f"{where}: {delta.flag}"] if delta.flag else []
+        rates.append(delta.rate)
+    return fmean(rates)
+
+
 def _read(anchor_path: Path, test_path: Path | None) -> list[Curves]:
     anchor = read_tables(anchor_path)
     if test_path is None or test_path.samefile(anchor_path):
@@ -104,4 +118,11 @@ def compare_files(anchor_path: Path, test_path: Path | None = None) -> dict[str,
             figures["total"] = _compare(pairs, rates[1], flags)
         except BqeError as error:
             flags.append(str(error))
+
+    def all_have(kinds: Iterable[str]) -> list[str]:
+        return [kind for kind in kinds if all(kind in points for points in curves)]
+
+    if measures := [m for m in all_have(("d1", "d2")) if not curves[0].is_infinite(m)]:
+        on = all_have((GEOMETRY_BITS, "total bits"))
+        figures["geometry"] = {rate: {m: _geometry(pairs, rate, m, flags) for m in measures} for rate in on}
     return figures | {"flags": flags}

@@ -1,7 +1,7 @@
 """Colour PSNR as MPEG's pc_error computes it with `--color=1 --dropdups=2 --neighborsProc=1`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from bqe_codec.errors import BqeError
 from bqe_codec.frames.colour import COMPONENTS, RGB_TO_YCBCR, peak_of, to_8_bits
 from bqe_codec.frames.ply import Cloud
 
-_MOST_NEIGHBOURS = 30
-_EQUAL_DISTANCE = 1e-8
+if TYPE_CHECKING:
+    from bqe_codec.metrics.matching import Pairing
+
 _PACKED_BITS = 13  # of each coordinate, beside 24 bits of colour in one word
-_CHUNK = 1 << 16
+_CHUNK = 1 << 14
 _MATRIX_UNIT = 10_000
-_WHOLE_MATRIX = np.rint(RGB_TO_YCBCR * _MATRIX_UNIT)
+_WHOLE_MATRIX = np.rint(RGB_TO_YCBCR * _MATRIX_UNIT).astype(int).astype(object)  # Python's integers
 
 
 def weighted(values: Iterable[float]) -> dict[str, float]:
@@ -30,11 +31,12 @@ def decibels(errors: np.ndarray) -> np.ndarray:
 
 def _mean_squares(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """In whole numbers up to the last step, so that an error that cancels, as grey's chroma does, is exactly 0."""
-    sums = np.zeros(3)
+    moments = np.zeros((3, 3), np.int64)
     for at in range(0, len(a), _CHUNK):
-        difference = (a[at : at + _CHUNK].astype(np.float64) - b[at : at + _CHUNK]) @ _WHOLE_MATRIX.T
-        sums += np.einsum("nc,nc->c", difference, difference)
-    return sums / _MATRIX_UNIT**2 / len(a)
+        difference = np.subtract(a[at : at + _CHUNK].T, b[at : at + _CHUNK].T, dtype=float, order="C")
+        moments += np.einsum("in,jn->ij", difference, difference).astype(np.int64)  # BLAS would spin up its threads
+    sums = (_WHOLE_MATRIX @ moments.astype(object) * _WHOLE_MATRIX).sum(axis=1)
+    return sums.astype(float) / _MATRIX_UNIT**2 / len(a)
 
 
 def _packed(cloud: Cloud, rgb: np.ndarray, corner: list[float]) -> np.ndarray | None:
@@ -56,39 +58,16 @@ def _packed(cloud: Cloud, rgb: np.ndarray, corner: list[float]) -> np.ndarray | 
     return words
 
 
-@dataclass(frozen=True)
-class _Merged:
-    positions: np.ndarray
-    rgb: np.ndarray  # truncated means
-
-    @classmethod
-    def of(cls, cloud: Cloud, rgb: np.ndarray) -> "_Merged":
-        positions = cloud.positions.astype(np.float64)
-        order = np.lexsort(positions.T)
-        positions = positions[order]
-        first = np.flatnonzero(np.r_[True, (positions[1:] != positions[:-1]).any(axis=1)])
-        copies = np.diff(first, append=len(order))
-        return cls(positions[first], np.add.reduceat(rgb[order].astype(np.int64), first) // copies[:, None])
-
-    def errors_against(self, other: "_Merged") -> np.ndarray:
-        from scipy.spatial import KDTree
-
-        search = KDTree(other.positions, balanced_tree=False)
-        matched, open_points = np.empty_like(self.rgb), np.arange(len(self.rgb))
-        for count in (2, 8, _MOST_NEIGHBOURS):  # only points whose neighbours all tie need more of them
-            ranks = list(range(1, min(count, len(other.rgb)) + 1))
-            distance, index = search.query(self.positions[open_points], ranks)
-            tied = distance**2 - distance[:, :1] ** 2 < _EQUAL_DISTANCE
-            mean = np.einsum("nk,nkc->nc", tied, other.rgb[index]) / tied.sum(axis=1, keepdims=True)
-            matched[open_points] = np.floor(mean + 0.5)
-            open_points = open_points[tied[:, -1]]
-        return _mean_squares(self.rgb, matched)
+def _matched_errors(pairing: "Pairing", source: np.ndarray, decoded: np.ndarray) -> np.ndarray:
+    a, b = pairing.source.merged(source), pairing.decoded.merged(decoded)
+    return np.maximum(_mean_squares(a, pairing.forward.mean(b)), _mean_squares(b, pairing.backward.mean(a)))
 
 
-def errors(source: Cloud, decoded: Cloud, bit_depth: int | None = None) -> np.ndarray:
+def errors(source: Cloud, decoded: Cloud, bit_depth: int | None = None, pairing: "Pairing | None" = None) -> np.ndarray:
     """Mean squared error of Y, Cb and Cr on the scale of 8 bits: the worse of the two directions.
 
-    Colours are rounded to 8 bits first, unless both clouds have the same greater depth.
+    Colours are rounded to 8 bits first, unless both clouds have the same greater depth. A `pairing` of the two
+    saves matching them again.
     """
     if not len(source.rows) or not len(decoded.rows):
         raise BqeError("an empty frame has no PSNR")
@@ -98,10 +77,11 @@ def errors(source: Cloud, decoded: Cloud, bit_depth: int | None = None) -> np.nd
         pairs = [(cloud, np.rint(rgb)) for cloud, rgb in pairs]
     else:
         peak, pairs = 255, [(cloud, to_8_bits(rgb, bit_depth)) for cloud, rgb in pairs]
-    if peak == 255 and len(source.rows) == len(decoded.rows):
+    if not pairing and peak == 255 and len(source.rows) == len(decoded.rows):
         corner = [float(source.rows[axis].min()) for axis in "xyz"]
         a, b = (_packed(*pair, corner) for pair in pairs)
         if a is not None and b is not None and not ((a ^ b) >> 24).any() and np.diff(a >> 24).all():
             return _mean_squares(*(words.view("u1").reshape(-1, 8)[:, :3] for words in (a, b)))
-    first, second = (_Merged.of(*pair) for pair in pairs)
-    return np.maximum(first.errors_against(second), second.errors_against(first)) * (255 / peak) ** 2
+    from bqe_codec.metrics.matching import Pairing  # lossless geometry starts faster without it
+
+    return _matched_errors(pairing or Pairing.of(source, decoded), pairs[0][1], pairs[1][1]) * (255 / peak) ** 2

@@ -21,6 +21,9 @@ RATES = {
     "rate": ("rate", "bitrate"),
 }
 _PSNRS = {"y": ("y", "luma", "c0psnrf", "psnr"), "cb": ("cb", "u", "c1psnrf"), "cr": ("cr", "v", "c2psnrf")}
+_PSNRS |= {"d1": ("d1",), "d2": ("d2",)}
+GEOMETRY_BITS = "geometry bits"
+_OTHER_RATES = {GEOMETRY_BITS: ("encbitsgeometry", "geometrybits")}
 _LABELS = {"config": ("config",), "sequence": ("sequence",), "name": ("seq", "name", "filename")}
 _SIDES = dict.fromkeys(("a", "anchor", "ref", "reference", "baseline"), 0)
 _SIDES |= dict.fromkeys(("b", "test", "tested", "proposed", "ours"), 1)
@@ -49,7 +52,7 @@ def _columns(header: list[str], above: list[str]) -> list[Columns]:
     # Without a side in the headings, the left is the anchor unless the row above says otherwise.
     left = next((_SIDES[word] for word in re.findall(r"[a-z]{2,}", " ".join(above).lower()) if word in _SIDES), 0)
     sides: list[Columns] = [{}, {}]
-    for kind, names in (RATES | _PSNRS | _LABELS).items():
+    for kind, names in (RATES | _OTHER_RATES | _PSNRS | _LABELS).items():
         found = next((places[name] for name in names if name in places), [])
         if len(found) > 2 and kind not in _LABELS:
             raise BqeError(f"has {len(found)} columns of {kind}, and an anchor and a test make two")
@@ -103,6 +106,10 @@ class Points:
     def __contains__(self, kind: str) -> bool:
         return kind in self.columns and any(cells[self.columns[kind]] for _, cells in self.rows)
 
+    def is_infinite(self, kind: str) -> bool:
+        """As D1 is where geometry is lossless."""
+        return all(cells[self.columns[kind]].lower() == "inf" for _, cells in self.rows)
+
     def __getitem__(self, kind: str) -> list[float]:
         mark, other = ",." if self.comma_is_decimal else ".,"
         cells = [(line, re.sub(r"(?<=\d)[\s'](?=\d{3})", "", row[self.columns[kind]])) for line, row in self.rows]
@@ -114,7 +121,7 @@ class Points:
         for line, cell in cells:
             plain = cell.replace(other, "") if settled and grouped.fullmatch(cell) else cell
             try:
-                if "_" in plain or (other in plain and kind in RATES):
+                if "_" in plain or (other in plain and kind not in _PSNRS):
                     raise ValueError
                 values.append(float(plain.replace(",", ".")))
             except ValueError:
