@@ -7,16 +7,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from distributed import LocalCluster
 
 from bqe_codec.evaluation import schedule
 from bqe_codec.evaluation.plan import Plan
+from bqe_codec.frames.ply import Cloud, write_ply
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.modes import frame_md5
 from tests.conftest import DATA
-from tests.helpers import write_frames
+from tests.helpers import columns, spell, write_frames
 
 
 @pytest.fixture
@@ -157,3 +160,31 @@ def test_guide_gives_the_stream_of_guided_mode(bqe, codec, frames, tmp_path):
         bqe("guide", tmp_path / stream, "--source", frames, *shared, tmp_path / "out")
         assert (tmp_path / "out").read_bytes() == (tmp_path / "guided").read_bytes()
     bqe("guide", tmp_path / "plain", "--source", frames / "f_9.ply", *shared, tmp_path / "out", fails="has 3 frames")
+
+
+def test_deep_colours_normals_and_a_model_file_reach_the_run_and_its_check(bqe, tmc13, tmp_path):
+    cloud = ball(0, 24)
+    fields = columns(cloud) | {c: np.rint(cloud.rows[c] * (1023 / 255)).astype("u2") for c in ("red", "green", "blue")}
+    (tmp_path / "deep.ply").write_bytes(spell(fields))
+    write_ply(tmp_path / "plain.ply", cloud)
+    up = dict(zip(("nx", "ny", "nz"), np.tile(np.float32([0, 0, 1]), (len(cloud.rows), 1)).T, strict=True))
+    write_ply(tmp_path / "normals.ply", Cloud.of(cloud.positions, None, **up))
+    shutil.copy(DATA / "release-0.1" / "fine-tuned.safetensors", model := tmp_path / "mine")
+    (tmp_path / "plan.toml").write_text(
+        """condition = "c2-octree-intra"
+        rates = ["r01"]
+        variants = [{ name = "v", model = "mine", delay = 0 }]
+        sequences = [
+            { name = "8", frames = "plain.ply", precision = 9 },
+            { name = "10", frames = "deep.ply", precision = 9, bit_depth = 10, normals = "normals.ply" },
+        ]"""
+    )
+    found = json.loads(bqe("ctc", tmp_path / "plan.toml", "-o", tmp_path / "out", "--codec", tmc13.path, "--json"))
+    plain, deep = (point["test"]["psnr"] for point in found["points"])
+    assert plain.pop("d2") != deep.pop("d2") and plain == deep
+    model.unlink()
+    assert "4 of 4" in bqe("verify", tmp_path / "out", "--codec", tmc13.path)
+    command = ("encode", tmp_path / "deep.ply", "-o", tmp_path / "s", "--condition", "c2-octree-intra", "--rate", "r01")
+    bqe(*command, "--codec", tmc13.path, fails="--bit-depth")
+    bqe(*command, "--codec", tmc13.path, "--bit-depth", 10, "--precision", 9)
+    assert frame_md5(tmp_path / "s") == found["points"][0]["anchor"]["stream_md5"]
