@@ -228,8 +228,11 @@ def test_each_conformance_check_can_fail(bqe, tmc13, tmp_path, monkeypatch, faul
     assert {found.get("name") for found in ElementTree.parse(tmp_path / "j.xml").findall("testcase[failure]")} == checks
 
 
-def test_training_codes_a_users_sequence(bqe, codec, frames, tmp_path):
-    data = f'sequences = ["{frames.name}"]\nclips = 2\nqps = [40]\ncodings = [{{ codec = "c" }}]'
-    (tmp_path / "r.toml").write_text(f'[codecs]\nc = "{codec.path}"\n[data]\n{data}\n[network]\nsteps = 2\nbatch = 1')
+@pytest.mark.parametrize("coding", ["share = 1", 'condition = "c2-octree-inter", rates = ["r04"]'])
+def test_training_codes_a_users_sequence(bqe, codec, frames, tmp_path, coding):
+    data = f'sequences = ["{frames.name}"]\nclips = 2\nqps = [40]\ncodings = [{{ codec = "c", {coding} }}]'
+    (tmp_path / "r.toml").write_text(
+        f'start = "default"\n[codecs]\nc = "{codec.path}"\n[data]\n{data}\n[network]\nsteps = 2\nbatch = 1'
+    )
     bqe("train", tmp_path / "r.toml", "-o", tmp_path / "run")
-    assert json.loads((tmp_path / "run" / "validation.jsonl").read_text())["y"] > 0
+    assert json.loads((tmp_path / "run" / "validation.jsonl").read_text().splitlines()[0])["y"] > 0.3

@@ -9,11 +9,16 @@ import pytest
 import torch
 
 from bqe_codec import Enhancer
+from bqe_codec.frames.synthetic import ball
 from bqe_codec.geometry.morton import bounds_of
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.kernels.device import choose_device
 from bqe_codec.kernels.kernel import Kernel
+from bqe_codec.postfilter.pipeline import Pipeline
+from bqe_codec.postfilter.store import load_model
 from tests.conftest import ROOT
+from tests.filter_digest import FILTER_GOLDEN, filter_digest, host_frame
+from tests.helpers import enhance_all
 from tests.loop_digest import digest
 from tests.rehearsal import pretend
 from tests.rehearsal.events import counting
@@ -49,15 +54,42 @@ def test_geometry():
 
 
 @on_cuda
-def test_the_enhancer_gives_what_it_gives_on_the_cpu(clip):
-    def enhanced(device):
-        enhancer = Enhancer(device=device, threads=2)
-        done = [colours for cloud in clip[1][:4] for colours in enhancer.push(cloud.positions, cloud.colours)]
-        return np.concatenate(done + enhancer.flush()).astype(int)
+@pytest.mark.parametrize("model", ["default", "small"])
+def test_the_post_filter_gives_its_golden_hash(model):
+    assert filter_digest(model, "cuda") == FILTER_GOLDEN[model]
 
-    found, wanted = enhanced("cuda"), enhanced("cpu")
-    assert (wanted != np.concatenate([cloud.colours for cloud in clip[1][:4]])).mean() > 0.5
-    assert np.abs(found - wanted).max() <= 1 and (found != wanted).mean() < 0.05  # the model's floats round differently
+
+@on_cuda
+def test_a_floating_point_model_nearly_agrees_with_the_cpu(clip):
+    found, wanted = (np.int64(enhance_all(Enhancer("default-1", d, 2), clip[1][:2])[0]) for d in ("cuda", "cpu"))
+    assert (wanted != clip[1][0].colours).mean() > 0.5
+    assert np.abs(found - wanted).max() <= 3 and (found != wanted).mean() < 0.1
+
+
+@rehearsed
+@pytest.mark.parametrize("megabytes", [0, 3, 6, 12])
+def test_a_full_gpu_gives_the_same_bytes(megabytes, monkeypatch):
+    monkeypatch.setattr("bqe_codec.postfilter.window.with_room", lambda device, _: device)
+    capacity = pretend.capacity()
+    before, capacity.value = capacity.value, torch.cuda.memory_allocated() + (megabytes << 20)
+    try:
+        assert filter_digest("small", "cuda") == FILTER_GOLDEN["small"]
+        assert megabytes != 6 or digest("cuda") == GOLDEN
+    finally:
+        capacity.value = before
+
+
+@rehearsed
+def test_a_steady_frame_keeps_to_its_budget():
+    pipeline = Pipeline(load_model("default").driver(choose_device("cuda")), 1)
+    frames = [host_frame(ball(time, 12), time).decoded() for time in range(20)]
+    for frame in frames[:18]:
+        pipeline.push(frame)
+    pipeline._geometry.submit(int).result()
+    with counting() as events:
+        pipeline.push(frames[18])
+        pipeline._geometry.submit(int).result()
+    assert events["synchronisation"] <= 8 and events["launch"] <= 200 and events["operator"] <= 650, events
 
 
 @on_cuda

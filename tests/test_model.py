@@ -20,7 +20,6 @@ from bqe_codec.geometry.shot import Shot
 from bqe_codec.kernels.device import with_room
 from bqe_codec.network import gather, script
 from bqe_codec.postfilter import store
-from bqe_codec.postfilter.complexity import complexity
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default1 import layers
 from bqe_codec.postfilter.default1 import network as default1
@@ -32,6 +31,7 @@ from tests.helpers import enhance_all, gain
 from tests.test_geometry import tree_of
 
 CPU = torch.device("cpu")
+FLOAT = Config.of({"family": "default-1"})
 
 
 def shaken(config):
@@ -44,7 +44,7 @@ def shaken(config):
 
 
 def correction(config, network, qp=34, cloud=None):
-    shot, driver, pictures = Shot(), store.driver_class(config)(config, network, CPU), []
+    shot, driver, pictures = Shot(), store.driver_for(config, network, CPU), []
     for time in range(3):
         shown = cloud or ball(time, 15)
         frame = DecodedFrame.of_rgb(shown.positions, shown.colours, 255, SideInfo.of_qps(len(shown.rows), qp, qp), None)
@@ -55,7 +55,8 @@ def correction(config, network, qp=34, cloud=None):
         return driver.decide(shot, 1, seen, pictures[1]).correction() / ONE
 
 
-ABLATIONS = [{}, {"tcca": False}, {"qe": False}, {"radius": 0}, {"radius": 1}, {"motion": False}]
+SWITCHES = [{}, {"tcca": False}, {"qe": False}, {"radius": 0}, {"radius": 1}, {"motion": False}]
+ABLATIONS = [{"family": "default-1"} | more for more in SWITCHES]
 ABLATIONS += [
     {"family": "paper"} | more
     for more in ({}, {"tcca": False}, {"pe": False}, {"na": False}, {"qe": False}, {"radius": 0})
@@ -73,7 +74,8 @@ def test_scripted_equals_eager_equals_training(values):
 
 
 @pytest.mark.parametrize(
-    ("family", "switch"), [("default", "tcca"), ("default", "qe"), ("paper", "pe"), ("paper", "na"), ("paper", "qe")]
+    ("family", "switch"),
+    [("default-1", "tcca"), ("default-1", "qe"), ("paper", "pe"), ("paper", "na"), ("paper", "qe")],
 )
 def test_each_switch_changes_the_result(family, switch):
     config = Config.of({"family": family})
@@ -84,12 +86,12 @@ def test_each_switch_changes_the_result(family, switch):
 @settings(max_examples=5)
 @given(st.integers(50, 3000))
 def test_tiles_leave_no_seams(rows):
-    network = shaken(Config()).eval()
-    whole = correction(Config(), network)
+    network = shaken(FLOAT).eval()
+    whole = correction(FLOAT, network)
     with pytest.MonkeyPatch.context() as patch:
         for module in (default1, gather, layers):
             patch.setattr(module, "tile_rows", lambda _: rows)
-        torch.testing.assert_close(correction(Config(), network), whole, atol=1.01 / ONE, rtol=1e-4)
+        torch.testing.assert_close(correction(FLOAT, network), whole, atol=1.01 / ONE, rtol=1e-4)
 
 
 class Cramped:
@@ -109,13 +111,13 @@ def test_a_frame_too_large_for_its_device_goes_in_slabs_without_seams():
     along, across = np.indices((640, 24)).reshape(2, -1)
     colours = np.random.default_rng(0).integers(100, 140, (len(along), 3), np.uint8)
     ribbon = Cloud.of(np.c_[across, along, (along + across) // 3 % 40], colours)
-    network = shaken(Config()).eval()
+    network = shaken(FLOAT).eval()
     cramped = Cramped(network, len(along) // 2)
-    whole, pieces = (correction(Config(), n, cloud=ribbon) for n in (network, cramped))
+    whole, pieces = (correction(FLOAT, n, cloud=ribbon) for n in (network, cramped))
     assert len(cramped.sizes) >= 4
     torch.testing.assert_close(pieces, whole, atol=1.01 / ONE, rtol=1e-4)
     with pytest.raises(BqeError, match="no room"):
-        correction(Config(), Cramped(network, 100), cloud=ribbon)
+        correction(FLOAT, Cramped(network, 100), cloud=ribbon)
 
 
 def test_geometry_leaves_a_full_gpu_for_the_cpu(monkeypatch):
@@ -174,7 +176,7 @@ def test_soft_labels_follow_equation_7():
 
 
 def test_the_paper_model_has_the_papers_size_and_gains(clip):
-    assert complexity(store.load_model("paper"))["parameters"] == pytest.approx(710_000, abs=5000)
+    assert sum(p.numel() for p in store.load_model("paper").network.parameters()) == pytest.approx(710_000, abs=5000)
     source, decoded, _ = clip
     assert gain(source[0], decoded[0], enhance_all(Enhancer("paper"), decoded[:1])[0])[0] > 0.1
 
@@ -185,16 +187,40 @@ def test_reduced_precision_costs_under_a_hundredth_of_a_db(clip, monkeypatch):
     gains = []
     for dtype in (torch.float32, torch.bfloat16):
         monkeypatch.setattr(store, "working_dtype", lambda _, dtype=dtype: dtype)
-        gains.append(gain(source[1], decoded[1], enhance_all(Enhancer(device="cpu"), decoded[:3])[1]))
+        gains.append(gain(source[1], decoded[1], enhance_all(Enhancer("default-1", "cpu"), decoded[:3])[1]))
     np.testing.assert_allclose(*gains, atol=0.01)
 
 
-def test_an_export_stands_alone_and_enhances_alike(bqe, clip, enhancer, tmp_path):
-    bqe("export", "-o", path := tmp_path / "bqe.pt")
-    code = "import sys, torch; sys.modules['bqe_codec'] = None\n"
-    code += "print(torch.jit.load(sys.argv[1]).estimate(torch.zeros(1, 6, 4, 80)).shape)"
-    assert "[1, 64]" in subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True).stdout
-    np.testing.assert_array_equal(enhance_all(Enhancer(path, "cpu"), clip[1][:1]), enhance_all(enhancer, clip[1][:1]))
+CALL_AN_EXPORT = """
+import sys, torch
+sys.modules["bqe_codec"] = None
+network, (arguments, wanted) = torch.jit.load(sys.argv[1]), torch.load(sys.argv[2])
+with torch.no_grad():
+    found = network(*arguments)
+print(bool(wanted.float().std() > 0.1), bool((found.float() - wanted.float()).abs().max() < 1e-3))
+"""
+
+
+class Recorder:
+    def __init__(self, network):
+        self.network, self.estimate = network, network.estimate
+
+    def __call__(self, *arguments):
+        self.call = arguments, self.network(*arguments)
+        return self.call[1].clone()
+
+
+@pytest.mark.parametrize("name", ["default", "default-1"])
+def test_an_export_stands_alone_and_enhances_alike(bqe, clip, tmp_path, name):
+    bqe("export", "--model", name, "-o", path := tmp_path / "bqe.pt")
+    model = store.load_model(name)
+    correction(model.config, recorder := Recorder(model.scripted(CPU) if model.config.exact else model.eager().eval()))
+    torch.save(recorder.call, tmp_path / "call")
+    done = subprocess.run(
+        [sys.executable, "-c", CALL_AN_EXPORT, path, tmp_path / "call"], capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["True", "True"], done.stderr
+    np.testing.assert_array_equal(*(enhance_all(Enhancer(source, "cpu"), clip[1][:1]) for source in (path, name)))
 
 
 class Payload:
@@ -206,13 +232,13 @@ class Payload:
 
 
 def test_bad_model_files_are_refused_and_run_nothing(tmp_path):
-    good, marker, path = model_path("default").read_bytes(), tmp_path / "ran", tmp_path / "model"
+    good, marker, path = model_path("default-1").read_bytes(), tmp_path / "ran", tmp_path / "model"
     torch.save(Payload(marker), path)
     files = {
         "not a model": path.read_bytes(),
         "not a weights file": pickle.dumps(Payload(marker)),
         "damaged": good[:-1] + bytes([good[-1] ^ 1]),
-        "format 2": good.replace(b'format\\": 1', b'format\\": 2'),
+        "format 9": good.replace(b'format\\": 1', b'format\\": 9'),
     }
     for cause, content in files.items():
         path.write_bytes(content)

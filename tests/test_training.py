@@ -1,6 +1,7 @@
 """Training, on the demo's clip, which a real codec coded. Making clips with a codec is in test_codecs.py."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -13,14 +14,16 @@ from PIL import Image
 from bqe_codec import Enhancer
 from bqe_codec.postfilter.store import load_model
 from bqe_codec.settings import read_settings
-from bqe_codec.training import optimise
-from bqe_codec.training.clips import Clip, make_clip
-from bqe_codec.training.default1_objective import Default1Objective
-from bqe_codec.training.degradation import compressed, faint
+from bqe_codec.training import optimise, samples
+from bqe_codec.training.clips import Clip, as_host_frame, make_clip, wanted_colours
+from bqe_codec.training.default2_objective import Default2Objective
+from bqe_codec.training.degradation import compressed, cut, faint, posterised, relit
+from bqe_codec.training.graphics import graphics
 from bqe_codec.training.recipe import Recipe
-from bqe_codec.training.train import clip_folder
+from bqe_codec.training.samples import clip_folder, clip_path
 from tests.conftest import ROOT
 from tests.helpers import enhance_all, gain, write_frames
+from tests.test_release import GAINS, RELEASE
 
 RECIPE = """crop = 3000
 {more}
@@ -43,11 +46,10 @@ rate = 0.003
 def recipe(clip, tmp_path):
     def write(more="", steps=4):
         (path := tmp_path / "recipe.toml").write_text(RECIPE.format(more=more, steps=steps))
-        folder = clip_folder(read_settings(path, Recipe).data[0], 0, {}, tmp_path / "cache") / "clips"
-        source, decoded = (clouds[:3] for clouds in clip[:2])
-        arrays = [c.positions.astype("i4") for c in source], [c.colours for c in source], [c.colours for c in decoded]
+        folder = clip_folder(read_settings(path, Recipe).data[0], 0, {}, tmp_path / "cache")
+        frames = [as_host_frame(cloud.positions, cloud.colours, time) for time, cloud in enumerate(clip[1][:3])]
         for index in range(2):
-            Clip(clip[2], 0, *arrays).save(folder / f"{index:06d}.npz")
+            Clip(clip[2], 0, frames, [cloud.colours for cloud in clip[0][:3]]).save(clip_path(folder, index))
         return "train", path, "--cache", tmp_path / "cache", "--threads", "1", "--device", "cpu"
 
     write_frames(tmp_path / "frames", clip[0][:3])
@@ -59,9 +61,9 @@ def recipe(clip, tmp_path):
 def test_an_interrupted_run_resumes_to_the_same_weights(bqe, recipe, tmp_path, monkeypatch):
     bqe(*(command := recipe()), "-o", tmp_path / "whole")
     with monkeypatch.context() as patch:
-        loss, calls = Default1Objective.loss, iter(range(5))
+        loss, calls = Default2Objective.loss, iter(range(2))
         patch.setattr(optimise, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(Default1Objective, "loss", lambda *arguments: next(calls) * 0 + loss(*arguments))
+        patch.setattr(Default2Objective, "loss", lambda *arguments: next(calls) * 0 + loss(*arguments))
         with pytest.raises(AssertionError, match="StopIteration"):
             bqe(*command, "-o", tmp_path / "resumed")
     assert (tmp_path / "resumed" / "network.checkpoint").exists()
@@ -94,7 +96,9 @@ def test_fine_tuning_starts_from_a_shipped_model_and_works_as_one(bqe, recipe, c
     tuned = Enhancer(tmp_path / "tuned" / "model.safetensors")
     assert tuned.model.sha256 != load_model("default").sha256
     assert gain(clip[0][0], clip[1][0], enhance_all(tuned, clip[1][:1], qp=clip[2])[0])[0] > 0.3
-    assert json.loads((tmp_path / "tuned" / "validation.jsonl").read_text().splitlines()[-1])["y"] > 1
+    lines = map(json.loads, (tmp_path / "tuned" / "validation.jsonl").read_text().splitlines())
+    scores = {line["step"]: line["y"] for line in lines if line["stage"] == "network"}
+    assert list(scores) == [0, 2] and min(scores.values()) > 0.5 and tuned.model.config.exact
 
 
 def test_a_mesh_becomes_a_moving_voxelised_clip(tmp_path):
@@ -106,8 +110,48 @@ def test_a_mesh_becomes_a_moving_voxelised_clip(tmp_path):
     data = read_settings(tmp_path / "r.toml", Recipe).data[0]
     first, again, other = (make_clip(data, {}, 0, index) for index in (0, 0, 1))
     np.testing.assert_array_equal(first.source[2], again.source[2])
-    assert len(first.positions) == 3 and len(first.positions[0]) > 1000
-    assert first.positions[0].tolist() not in (first.positions[2].tolist(), other.positions[0].tolist())
+    start, end, elsewhere = (frame.positions.tolist() for frame in (*first.frames[::2], other.frames[0]))
+    assert len(first.frames) == 3 and len(start) > 1000 and start not in (end, elsewhere)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_graphics_and_changes_of_light_give_whole_frames(seed):
+    rng = np.random.default_rng(seed)
+    frames = graphics(rng.uniform(-20, 20, (9000, 3)) * (1, 1, 0), 2000, 3, rng)
+    for change in (posterised, relit, cut):
+        for (positions, rgb), (before, _) in zip(change(frames, rng), frames, strict=True):
+            assert positions.shape == rgb.shape == before.shape and rgb.dtype == np.uint8 and len(rgb) > 500
+
+
+def test_colours_are_paired_by_position_under_lossy_geometry():
+    source = np.array([[0, 0, 0], [0, 0, 1], [8, 0, 0]]), np.array([[10] * 3, [40] * 3, [200] * 3], np.uint8)
+    assert wanted_colours(source, np.array([[8.0, 0, 0], [0, 0, 0]]))[:, 0].tolist() == [200, 20]
+    assert wanted_colours(source, source[0][::-1].astype(float))[:, 0].tolist() == [200, 40, 10]
+
+
+def test_samples_are_made_again_when_their_code_changes(bqe, recipe, tmp_path, monkeypatch):
+    bqe(*(command := recipe(steps=0)), "-o", tmp_path / "run")
+    digest = samples.source_digest
+    monkeypatch.setattr(samples, "source_digest", lambda name: digest(name)[:: -1 if "objective" in name else 1])
+    bqe(*command, "-o", tmp_path / "run")
+    assert len(list((tmp_path / "cache").glob("*/default-2-*"))) == 2
+
+
+def test_the_first_releases_checkpoint_resumes(bqe, clip, tmp_path):
+    """It stopped three steps short of the stored export. The demo's clip stands in for the codec's."""
+    run = shutil.copytree(RELEASE / "run", tmp_path / "run")
+    write_frames(run / "src", clip[0])
+    text = (
+        (run / "recipe.toml").read_text().replace('{ tmc13 = "$BQE_TMC13" }', "{}").replace('{ codec = "tmc13" }', "{}")
+    )
+    (run / "recipe.toml").write_text(text)
+    folder = clip_folder(read_settings(run / "recipe.toml", Recipe).data[0], 0, {}, run / "cache")
+    frames = [as_host_frame(cloud.positions, cloud.colours, time) for time, cloud in enumerate(clip[1][:3])]
+    for index in range(2):
+        Clip(clip[2], 0, frames, [cloud.colours for cloud in clip[0][:3]]).save(clip_path(folder, index))
+    bqe("train", run / "recipe.toml", "-o", run, "--device", "cpu")
+    results = enhance_all(Enhancer(run / "model.safetensors", "cpu"), clip[1][:3])
+    np.testing.assert_allclose(list(map(gain, clip[0], clip[1], results)), GAINS["export.pt"]["gains"], atol=0.03)
 
 
 def test_a_faint_source_is_the_same_picture_with_less_contrast(clip):
@@ -134,7 +178,7 @@ def test_a_compressed_source_keeps_each_colour_near_its_point(clip):
 @pytest.mark.parametrize("path", sorted((ROOT / "tools" / "recipes").glob("*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_recipes_are_valid(path, tmp_path, monkeypatch):
     (tmp_path / "a.glb").touch()
-    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES", "BQE_FIRST"):
+    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES"):
         monkeypatch.setenv(name, str(tmp_path))
     stage = read_settings(path, Recipe).network
     assert stage.steps or stage.epochs

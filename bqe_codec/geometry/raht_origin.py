@@ -63,5 +63,6 @@ class OriginSearch:
         guess = self._last or tuple(int(column.min()) for column in voxels.T)
         tree = Octree(voxels, colours, guess)
         origin = block_edges(tree)[0]
+        tree = tree if origin == guess else Octree(voxels, colours, origin)
         self._last = None if origin == tree.low else origin
-        return tree if origin == guess else Octree(voxels, colours, origin)
+        return tree

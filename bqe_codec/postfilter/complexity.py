@@ -13,7 +13,7 @@ from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.network.integer import dense_layers
 from bqe_codec.postfilter.picture import Picture
-from bqe_codec.postfilter.store import Model, driver_class
+from bqe_codec.postfilter.store import Model, driver_for
 
 _MOTION_NODES = 0.8  # for each voxel of a solid surface, over all levels and iterations
 
@@ -31,7 +31,7 @@ def complexity(model: Model) -> dict[str, Any]:
     network = model.eager().train().requires_grad_(False)
     for layer in dense_layers(network):
         layer.freeze(device, portable=True)
-    driver = driver_class(config)(config, network, device)
+    driver = driver_for(config, network, device)
     with torch.enable_grad():  # the same products as in inference, unfused
         correction = driver.decide(shot, 0, {0: driver.observe(picture, None)}, picture).correction
         assert correction

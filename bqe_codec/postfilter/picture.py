@@ -12,6 +12,7 @@ from bqe_codec.frames.side_info import SideInfo
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.ycbcr import as_decoded, as_words, corrected, to_ycbcr
+from bqe_codec.kernels.fallback import falling_back
 from bqe_codec.kernels.kernel import Array, Kernel, Span
 
 
@@ -39,7 +40,9 @@ class Picture:
 
     def corrected(self, correction: Tensor) -> np.ndarray:
         """(N, 3) uint16: the output colours plus a (V, 3) int16 change in YCbCr."""
-        return corrected(self.output, self.space, correction.to(self.output.device), self.voxel_of)
+        output, voxel_of = (part if correction.is_cuda else part.cpu() for part in (self.output, self.voxel_of))
+        correction = correction if output.is_cuda else correction.cpu()
+        return falling_back(corrected, output, self.space, correction, voxel_of)
 
 
 @Kernel

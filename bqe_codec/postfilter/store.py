@@ -3,7 +3,6 @@
 import hashlib
 import json
 import zipfile
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -29,11 +28,7 @@ from bqe_codec.postfilter.paper.network import PaperBqe
 from bqe_codec.postfilter.registry import model_path
 
 FORMAT = 2  # format 1 differs only in calling the family `default-1` `default`
-_FAMILIES: dict[str, tuple[Callable[[Config], nn.Module], type[Driver]]] = {
-    "default-2": (Default2Bqe, Default2Driver),
-    "default-1": (Default1Bqe, Default1Driver),
-    "paper": (PaperBqe, PaperDriver),
-}
+_NETWORKS = {"default-2": Default2Bqe, "default-1": Default1Bqe, "paper": PaperBqe}
 
 
 def stored_config(settings: dict[str, Any]) -> Config:
@@ -70,10 +65,10 @@ class Model:
     def driver(self, device: torch.device) -> Driver:
         """Script the network and move it to `device`."""
         if self.config.exact:
-            return Default2Driver(self.config, self.scripted(device), device)
+            return Default2Driver(self.config, self.scripted, device)
         network = script.script(self.network.eval()).to(device)
         network.enhancement.to(working_dtype(device))
-        return driver_class(self.config)(self.config, network, device)
+        return driver_for(self.config, network, device)
 
     def scripted(self, device: torch.device, portable: bool = False) -> Any:
         """An integer model's network, ready to run. The estimator is tiny, and stays on the CPU."""
@@ -84,12 +79,15 @@ class Model:
         return script.script(network.eval())
 
 
-def driver_class(config: Config) -> type[Driver]:
-    return _FAMILIES[config.family][1]
+def driver_for(config: Config, network: Any, device: torch.device) -> Driver:
+    """For a network that is ready to run on `device`, eager or scripted."""
+    if config.exact:
+        return Default2Driver(config, lambda _: network, device)
+    return (PaperDriver if config.family == "paper" else Default1Driver)(config, network, device)
 
 
 def build(config: Config) -> nn.Module:
-    return _FAMILIES[config.family][0](config)
+    return _NETWORKS[config.family](config)
 
 
 def working_dtype(device: torch.device) -> torch.dtype:

@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from bqe_codec.frames.decoded import DecodedFrame
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.kernels.device import with_room
+from bqe_codec.kernels.fallback import Result, on_cpu, unless_out_of_memory
 from bqe_codec.postfilter.driver import Decision, Driver
 from bqe_codec.postfilter.picture import Picture
 
@@ -47,13 +49,26 @@ class Window:
             size = len(frame.voxels) * ((behind + ahead + 1) * _TREE_BYTES + _WORKING_BYTES)
             self._device = with_room(self._wanted, size)
         self._last, self._behind = (frame.number, frame.step), behind
-        picture = Picture.of(frame, self._origins, self._device)
-        self._shot.add(self._count, picture.tree)
-        self._seen[self._count] = self._driver.observe(picture, self._seen.get(self._count - 1))
-        self._waiting.append(picture)
-        self._count += 1
+        self._surviving(lambda: self._add(frame))
         while len(self._waiting) > ahead:
             yield self._next()
+
+    def _add(self, frame: DecodedFrame) -> None:
+        picture = Picture.of(frame, origins := copy(self._origins), self._device)
+        self._seen[self._count] = self._driver.observe(picture, self._seen.get(self._count - 1))
+        self._shot.add(self._count, picture.tree)
+        self._waiting.append(picture)
+        self._origins, self._count = origins, self._count + 1
+
+    def _surviving(self, step: Callable[[], Result]) -> Result:
+        """If the GPU fills up, the rest of the shot is done on the CPU."""
+
+        def again() -> Result:
+            self._device = torch.device("cpu")
+            self._shot, self._waiting, self._seen = on_cpu((self._shot, self._waiting, self._seen))
+            return step()
+
+        return unless_out_of_memory(step, again)
 
     def skip(self, reason: str) -> Iterator[Ready]:
         """A frame that stays as it is ends the shot."""
@@ -67,9 +82,9 @@ class Window:
 
     def _next(self) -> Ready:
         time = self._count - len(self._waiting)
+        decision = self._surviving(lambda: self._driver.decide(self._shot, time, self._seen, self._waiting[0]))
+        self._surviving(lambda: self._driver.release(self._waiting[0].tree))
         picture = self._waiting.popleft()
-        decision = self._driver.decide(self._shot, time, self._seen, picture)
-        self._driver.release(picture.tree)
         for old in [old for old in self._seen if old <= time - self._behind]:
             self._shot.drop(old)
             del self._seen[old]

@@ -37,13 +37,22 @@ class LoopDecoder(LoopTools):
 
     def filter_reference(self, frame: HostFrame) -> None:
         if state := self._state:
-            tree = state.tree(frame)
-            state.store(frame, tree, state.filtered(tree) if state.filtering else None)
+            state.surviving(lambda: _store(state, frame))
 
     def predict_slice(self, frame: HostFrame, prediction: np.ndarray) -> bool:
         state, message, self._next_slice = self._state, self._next_slice, Slice(True)
         if state is None or state.reference is None or not (state.period.predict and message.predict):
             return False
-        tree = state.tree(frame, coloured=False)
-        state.predict(tree, geometric_flow(tree, state.reference), message, frame.fraction_bits, prediction)
+        state.surviving(lambda: _predict(state, frame, message, prediction))
         return True
+
+
+def _store(state: LoopState, frame: HostFrame) -> None:
+    tree = state.tree(frame)
+    state.store(frame, tree, state.filtered(tree) if state.filtering else None)
+
+
+def _predict(state: LoopState, frame: HostFrame, message: Slice, prediction: np.ndarray) -> None:
+    assert state.reference is not None
+    tree = state.tree(frame, coloured=False)
+    state.predict(tree, geometric_flow(tree, state.reference), message, frame.fraction_bits, prediction)

@@ -36,8 +36,10 @@ class LoopEncoder:
             self._pending.append(self._period)
         elif place == 1 or last:  # the early one stops a mismatched decoder before it goes astray
             self._pending.append(Checksum(self._state.checksum))
-        if last:
-            return
+        if not last:
+            self._state.surviving(lambda: self._store(frame, source))
+
+    def _store(self, frame: HostFrame, source: HostFrame) -> None:
         state, filtered = self._state, None
         tree = state.tree(frame)
         if self._period.filter:
@@ -54,13 +56,17 @@ class LoopEncoder:
         state.store(frame, tree, filtered if state.filtering else None)
 
     def predict_slice(self, frame: HostFrame, prediction: np.ndarray) -> bool:
-        state = self._state
-        if state.reference is None or not self._period.predict:
+        if self._state.reference is None or not self._period.predict:
             return False
+        if (message := self._state.surviving(lambda: self._predict(frame, prediction))) != Slice(True):
+            self._pending.append(message)
+        return message.predict
+
+    def _predict(self, frame: HostFrame, prediction: np.ndarray) -> Slice:
+        state = self._state
+        assert state.reference is not None
         tree = state.tree(frame)
         flow = geometric_flow(tree, state.reference)
-        if (message := choose_slice(tree, state.reference, flow, self._period.qp)) != Slice(True):
-            self._pending.append(message)
-        if message.predict:
+        if (message := choose_slice(tree, state.reference, flow, self._period.qp)).predict:
             state.predict(tree, flow, message, frame.fraction_bits, prediction)
-        return message.predict
+        return message

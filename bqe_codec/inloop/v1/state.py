@@ -1,6 +1,7 @@
 """What encoder and decoder both do, and must do bit for bit alike."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from bqe_codec.geometry.octree import FRACTION, ONE, Octree
 from bqe_codec.geometry.recolour import recolour
 from bqe_codec.inloop.v1.network import filter_change
 from bqe_codec.inloop.v1.predict import refined, virtual_reference
+from bqe_codec.kernels.fallback import Result, on_cpu, unless_out_of_memory
 from bqe_codec.kernels.kernel import geometry_device
 from bqe_codec.stream.loop import Period, Slice
 
@@ -35,6 +37,15 @@ class LoopState:
     def checksum(self) -> int:
         return self._crc & _CHECKSUM_MASK
 
+    def surviving(self, step: Callable[[], Result]) -> Result:
+        """If the GPU fills up, `step` runs again on the CPU, and so does the rest of the period."""
+
+        def again() -> Result:
+            self._device, self.reference = torch.device("cpu"), on_cpu(self.reference)
+            return step()
+
+        return unless_out_of_memory(step, again)
+
     def tree(self, frame: HostFrame, coloured: bool = True) -> Octree:
         if frame.positions is None or frame.coded is None or frame.bit_depth != 8 or frame.matrix != 1:
             raise BqeError("the in-loop tools need frames with 8-bit BT.709 colours")
@@ -47,9 +58,9 @@ class LoopState:
         return Octree(torch.from_numpy(frame.positions).to(self._device), torch.from_numpy(colours).to(self._device))
 
     def _hand_over(self, colours: Tensor, tree: Octree, fraction_bits: int, into: np.ndarray) -> None:
-        self._crc = zlib.crc32(colours.cpu().numpy().astype("<i2").tobytes(), self._crc)
+        crc = zlib.crc32(colours.cpu().numpy().astype("<i2").tobytes(), self._crc)
         coded = (colours.int().clamp_(0, 255 * ONE) << fraction_bits) + ONE // 2 >> FRACTION
-        into[:] = coded.index_select(0, tree.voxel_of).cpu().numpy()
+        into[:], self._crc = coded.index_select(0, tree.voxel_of).cpu().numpy(), crc
 
     def predict(self, tree: Octree, flow: Tensor, message: Slice, fraction_bits: int, into: np.ndarray) -> None:
         assert self.reference is not None

@@ -1,8 +1,11 @@
 """Runs the `default-2` family on a shot."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,13 +16,15 @@ from bqe_codec.geometry import raht
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import lattice_counts
+from bqe_codec.kernels.fallback import falling_back, unless_out_of_memory
+from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default2.estimator import cautious_qp, estimator_inputs
 from bqe_codec.postfilter.default2.features import Scene, network_inputs, slices_by_level
 from bqe_codec.postfilter.default2.filtering import filtered
 from bqe_codec.postfilter.default2.guard import bounded
 from bqe_codec.postfilter.default2.references import differences
 from bqe_codec.postfilter.default2.settings import LEVELS, nominal_qps, settings_row, settings_table
-from bqe_codec.postfilter.driver import Decision, Driver, moved_to
+from bqe_codec.postfilter.driver import Decision, Driver
 from bqe_codec.postfilter.picture import Picture
 
 FINEST_QP = 12  # a finer step leaves less error than rounding to 8 bits does
@@ -48,6 +53,12 @@ class Evidence:
 class Default2Driver(Driver):
     window_points = 72_000_000
 
+    def __init__(self, config: Config, network_on: Callable[[torch.device], Any], device: torch.device) -> None:
+        """The network runs wherever a frame's geometry lies, which is the CPU once a GPU is full."""
+        self._network_on = cache(network_on)
+        network = unless_out_of_memory(lambda: self._network_on(device), lambda: self._network_on(torch.device("cpu")))
+        super().__init__(config, network, device)
+
     def observe(self, picture: Picture, previous: Evidence | None) -> Evidence | None:
         return None if picture.side or not self.config.qe else Evidence.of(picture, previous)
 
@@ -72,16 +83,17 @@ class Default2Driver(Driver):
         tree, rows = copy(picture.tree), differences(shot, time, self.config, picture.rounding)
         settings = settings_table([settings_row(piece, side, depth) for piece in side.slices], rows.device)
         if len(side.slices) == 1:
-            return Decision(reason, lambda: self._correction(tree, rows, settings, settings.new_zeros(1), coded))
-        return Decision(reason, lambda: self._slice_by_slice(tree, rows, settings, side))
+            return Decision(
+                reason, partial(falling_back, self._correction, tree, rows, settings, settings.new_zeros(1), coded)
+            )
+        return Decision(reason, partial(falling_back, self._slice_by_slice, tree, rows, settings, side))
 
     def _correction(
         self, tree: Octree, rows: Tensor, settings: Tensor, slice_of: Tensor, coded: list[raht.Coded] | None = None
     ) -> Tensor:
         coded = coded or [raht.residuals(tree, level) for level in range(LEVELS)]
         scene = Scene(tree, rows, coded, settings, slices_by_level(tree, slice_of))
-        taps = self.network(moved_to(network_inputs(scene, self.config.tcca), self.device))
-        return bounded(scene, filtered(scene, taps.to(rows.device)))
+        return bounded(scene, filtered(scene, self._network_on(rows.device)(network_inputs(scene, self.config.tcca))))
 
     def _slice_by_slice(self, tree: Octree, rows: Tensor, settings: Tensor, side: SideInfo) -> Tensor:
         """Slices whose RAHT trees do not line up each get a tree of their own."""

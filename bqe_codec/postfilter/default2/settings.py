@@ -61,4 +61,4 @@ def settings_row(piece: SliceInfo, side: SideInfo, depth: int) -> list[int]:
 
 
 def settings_table(rows: list[list[int]], device: torch.device) -> Tensor:
-    return torch.tensor(rows, dtype=torch.int32).to(device, non_blocking=True)
+    return torch.tensor(rows, dtype=torch.int32, pin_memory=device.type == "cuda").to(device, non_blocking=True)
