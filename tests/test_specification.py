@@ -3,7 +3,7 @@
 import functools
 import re
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -114,7 +114,7 @@ def test_in_loop_tools(qp, fraction_bits):
     both.read(Checksum(0))
 
 
-def random_model(path, **settings):
+def random_model(path, rounded=True, **settings):
     """Every layer matters in it. The widest convolution has too many inputs for weights of full size."""
     sizes = {"widths": (16, 16, 24, 8, 8), "gathered": (8, 8, 32, 8, 8), "blocks": (2, 1, 1, 1, 1)}
     config = Config.of(sizes | settings)
@@ -122,10 +122,15 @@ def random_model(path, **settings):
         torch.manual_seed(0)
         network = store.build(config)
         for layer in dense_layers(network):
+            layer.weight *= 0.5 + torch.rand(len(layer.weight), 1)
             layer.bias.normal_(0, 0.2)
-        network.enhancement.exit.weight.normal_(0, 0.1)
+        network.enhancement.exit.weight.normal_(0, 0.3)
         network.estimator.exit.weight.normal_(0, 0.05)
-    store.save_model(path, config, network)
+    if rounded:
+        store.save_model(path, config, network)
+    else:  # the decoder's own rounding then decides the integers
+        tensors = {name: tensor.half() for name, tensor in network.state_dict().items()}
+        store.write_tensors(path, tensors, store.Model.of(asdict(config), network).description())
     return str(path)
 
 
@@ -230,6 +235,26 @@ def test_what_ends_a_shot_and_what_stays_as_it_is(compare, weights):
     assert compare(weights, frames) == [True, False, True, False, True, True, True, False]
 
 
+def test_content_that_reaches_the_limits(compare, weights):
+    """A solid cube jumps about, and goes from flat to harsh: the gain, the guard and the clamps all come into play."""
+    rng, cube = np.random.default_rng(0), np.argwhere(np.ones((12, 12, 12)))
+    harsh = rng.integers(0, 2, (12, 12, 12, 3)).repeat(2, 0).repeat(2, 1).repeat(2, 2)[tuple(cube.T)] * 255
+    shot = [
+        (0, 100 + harsh // 128, 12),
+        (3, harsh, 51),
+        (40, 255 - harsh, 30),
+        (37, rng.integers(0, 256, cube.shape), 12),
+        (38, np.full(cube.shape, 128), 20),
+    ]
+    frames = []
+    for number, (place, colours, qp) in enumerate(shot):
+        positions, coded = (cube + place).astype(np.int32, order="C"), colours.astype(np.uint16, order="C")
+        piece = SliceInfo(len(cube), (4, 4, 4, qp), (4, 4, 4, qp), Transform.LIFTING, False, (0, 0, 0))
+        frames.append(HostFrame(positions, coded, as_gbr(coded), (piece,), number, matrix=1))
+    assert all(compare(weights, frames))
+    compare(weights, [replace(frames[-1], number=number) for number in range(2)], blind=True)
+
+
 def test_colour_spaces(compare, weights):
     def ycgco(frame):
         g, b, r = frame.output.astype(int).T
@@ -296,7 +321,7 @@ def test_what_only_large_frames_reach(compare, weights, monkeypatch):
 
 @pytest.mark.parametrize("settings", [{"radius": 3, "motion": False, "tcca": False, "qe": False}, {"radius": 0}])
 def test_other_configurations(compare, tmp_path, settings):
-    name = random_model(tmp_path / "other.safetensors", **settings)
+    name = random_model(tmp_path / "other.safetensors", rounded=False, **settings)
     assert all(compare(name, [decoded(0), decoded(1), decoded(2, slices=()), decoded(3, slices=())]))
 
 
