@@ -49,6 +49,9 @@ typedef struct bqe_side_info {
   int32_t intra_period;     /* frames between random access points; 1 without inter prediction */
   int32_t frame_count;
   int32_t predicts;         /* whether it calls `predict_slice` */
+  /* For a frame that is being output. */
+  int32_t takes_points;     /* whether the host applies `bqe_points`, `on_source_grid` included */
+  int32_t origin[3];        /* coding coordinates plus this are the source's times `geometry_scale`, rounded */
 } bqe_side_info;
 
 /* A view of the host's buffers. */
@@ -68,6 +71,7 @@ typedef struct bqe_points {
   const int32_t* positions;
   const uint16_t* output;
   const int32_t* parents; /* the decoded point whose other attributes each one takes */
+  int32_t on_source_grid; /* whether `positions` are the source's own coordinates, with no scale or origin to come */
 } bqe_points;
 
 typedef struct bqe_unit {

@@ -208,10 +208,21 @@ void replacePoints(Cloud& cloud, const bqe_points& with)
   }
 }
 
+// Labels a frame so that the host writes its positions as they are.
+template<typename Frame>
+void putOnSourceGrid(Frame& frame)
+{
+  frame.outputFpBits = 0;
+  frame.outputUnitLength = 1;
+  for (int k = 0; k < 3; k++)
+    frame.outputOrigin[k] = 0;
+}
+
 inline void emitFinished()
 {
   while (!state().held.empty()) {
-    bqe_points replacement = {sizeof(bqe_points), 0, nullptr, nullptr, nullptr};
+    bqe_points replacement = {};
+    replacement.size = sizeof(replacement);
     if (!check(api().pull(&replacement)))
       return;
     state().emitting = true;
@@ -297,6 +308,9 @@ bool holds(const Frame& frame, Scale scale, Convert convert, Output output)
   detail::View view(copy->cloud, copy->attrDesc, frame.frameNum);
   view.side.axis_order = int(frame.geometry_axis_order);
   view.side.position_step = state.notes[frame.frameNum].globalScale * (1 << frame.outputFpBits);
+  view.side.takes_points = 1;
+  for (int k = 0; k < 3; k++)
+    view.side.origin[k] = int32_t(std::round(frame.outputOrigin[k] / state.notes[frame.frameNum].globalScale));
   uint16_t* const colours = view.frame.output = view.frame.coded;
   auto coded = std::make_shared<std::vector<uint16_t>>(colours, colours + (colours ? 3 * view.frame.points : 0));
   view.frame.coded = colours ? coded->data() : nullptr;
@@ -313,6 +327,8 @@ bool holds(const Frame& frame, Scale scale, Convert convert, Output output)
   state.held.push_back([copy, coded, output](const bqe_points& replacement) {
     if (replacement.positions)
       detail::replacePoints(copy->cloud, replacement);
+    if (replacement.positions && replacement.on_source_grid)
+      detail::putOnSourceGrid(*copy);
     output(*copy);
   });
   detail::check(detail::api().push(&view.frame));

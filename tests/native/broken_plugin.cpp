@@ -34,7 +34,7 @@ static int pull(bqe_points* replacement)
     frame.output[getpid() % frame.points] ^= 1;
   if (fault == "keeps-two-points") {
     static const int32_t parents[] = {0, 1};
-    *replacement = {sizeof(bqe_points), 2, frame.positions, frame.output, parents};
+    *replacement = {sizeof(bqe_points), 2, frame.positions, frame.output, parents, 0};
   }
   return ready;
 }

@@ -1,7 +1,8 @@
 // A stand-in host: it decodes nothing, and drives the real plugin through the real hook header.
 //
-//   stand_in_host SCRIPT OUTPUT [convert|encode]
+//   stand_in_host SCRIPT OUTPUT [convert|encode|halved]
 //
+// With `halved`, the geometry counts as scaled by a half, with its origin at 128.
 // Both files are records of nine int32 (kind, size, number, axis order, matrix, bit depth, fraction bits, QP,
 // whether there are colours) and then a unit's bytes, or a frame's positions and colours.
 #include <algorithm>
@@ -38,7 +39,7 @@ struct Description {
 };
 using Descriptions = std::vector<Description>;
 
-struct Frame { int frameNum, geometry_axis_order; Descriptions attrDesc; Cloud cloud; int outputFpBits; };
+struct Frame { int frameNum, geometry_axis_order; Descriptions attrDesc; Cloud cloud; int outputFpBits; double outputUnitLength; int outputOrigin[3]; };
 struct Sps { Descriptions attributeSets; double seqGeomScale, globalScale; };
 struct Gps { bool trisoup_enabled_flag; };
 struct Aps { int init_qp_minus4; bool aps_slice_qp_deltas_present_flag; int aps_chroma_qp_offset; };
@@ -98,6 +99,9 @@ struct Host {
     scale(frame.attrDesc, cloud);
     if (converts)
       toGbr(frame.attrDesc, cloud);
+    for (auto& position : cloud.positions)
+      for (int k = 0; k < 3; k++)
+        position[k] = int32_t((position[k] + frame.outputOrigin[k]) * frame.outputUnitLength);
     write(kOutput, frame.frameNum, cloud);
   }
 };
@@ -108,6 +112,8 @@ int main(int argc, char** argv)
   const std::string mode = argc > 3 ? argv[3] : "";
   Host host{std::ofstream(argv[2], std::ios::binary), mode == "convert"};
   Frame frame = {};  // reused, as the real hosts' is
+  frame.outputUnitLength = mode == "halved" ? 2 : 1;
+  std::fill_n(frame.outputOrigin, 3, mode == "halved" ? 128 : 0);
   for (Header h; get(in, h), in;) {
     if (h[0] == kUnit) {
       Unit unit;
@@ -125,7 +131,7 @@ int main(int argc, char** argv)
     frame.cloud.colours.resize(h[8] ? h[1] : 0);
     get(in, frame.cloud.positions);
     get(in, frame.cloud.colours);
-    const Sps sps{frame.attrDesc, 1, 1};
+    const Sps sps{frame.attrDesc, 1 / frame.outputUnitLength, 1};
     const std::array<int32_t, 3> origin = {};
     Inter inter{true, frame.cloud};
     if (h[0] == kOutput) {
