@@ -155,7 +155,7 @@ def test_side_information_is_right_for_each_slice(codec, tmp_path, name):
     wanted = ((30, 36), (25, 32)) if codec.family == "tmc13" else ((34,), (29,))
     for number, frame in enumerate(frames):
         slices = frame.side.slices
-        assert len(slices) > 1 and {(piece.luma_qps, piece.chroma_qps) for piece in slices} == {wanted}
+        assert len(slices) > 1 and {(piece.luma_qps[:2], piece.chroma_qps[:2]) for piece in slices} == {wanted}
         assert {piece.inter for piece in slices} == {name == "c1-inter" and number == 1}
         coded, output = (to_ycbcr(c.values, c.space) for c in (frame.coded, frame.output))
         assert (coded - output).abs().float().mean() < ONE / 2

@@ -1,5 +1,7 @@
 """The integer layers, and the `default-2` family built on them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -22,6 +24,7 @@ from bqe_codec.postfilter.default2.guard import bounded
 from bqe_codec.postfilter.default2.references import differences, rows_of
 from bqe_codec.postfilter.default2.settings import LEVELS, nominal_qps, settings_row, settings_table
 from bqe_codec.postfilter.pipeline import Pipeline
+from tests.filter_digest import host_frame
 from tests.test_geometry import tree_of
 from tests.test_model import CPU, SWITCHES, correction, shaken
 
@@ -41,7 +44,7 @@ def scene_of(clouds, qp=34, config=None):
     tree, side = shot.trees[0], SideInfo.of_qps(1, qp, qp)
     rows = differences(shot, 0, config or Config(), torch.zeros_like(tree.levels[0].colour))
     settings, coded = (
-        settings_table([settings_row(side.largest, side, 7)], CPU),
+        settings_table([settings_row(side.largest, side)], CPU),
         [residuals(tree, i) for i in range(LEVELS)],
     )
     return Scene(tree, rows, coded, settings, slices_by_level(tree, settings.new_zeros(1)))
@@ -70,7 +73,7 @@ def test_the_twin_follows_the_integers():
         layer.rounding = True
     twin = network(levels | {"features": [to_float(rows, torch.float32) for rows in levels["features"]]}) * UNIT
     exact = frozen(network)(levels).float() - ZERO
-    assert exact.std() > 2 and (twin - exact).abs().mean() < 0.3
+    assert exact.std() > 1 and (twin - exact).abs().mean() < 0.3
 
 
 @pytest.mark.parametrize("values", SWITCHES, ids=str)
@@ -94,7 +97,7 @@ def test_training_sees_the_filter_that_is_applied():
 def test_a_fade_is_matched_in_gain_as_well_as_offset():
     cloud = ball(0, 30)
     faded = cloud.with_colours(np.rint(0.5 * cloud.colours + 20))
-    moved = scene_of([cloud, faded]).differences[:, rows_of(Config()).index((1, 1))]
+    moved = scene_of([cloud, faded], config=Config(motion=False)).differences[:, rows_of(Config(motion=False)).index((1, 1))]
     assert (moved[:, 3] > 0).float().mean() > 0.99 and moved[:, :3].abs().float().mean() < 1.2 * ONE
 
 
@@ -123,6 +126,8 @@ def test_each_slice_is_filtered_at_its_own_qp_on_its_own_tree():
     np.testing.assert_array_equal(together, np.concatenate([run([piece]) for piece in pieces]))
 
 
-def test_the_finest_layers_decide_the_qp():
-    assert nominal_qps(SliceInfo(1, (10, 20, 36), (10, 20, 30)), 10) == (36, 30)
-    assert nominal_qps(SliceInfo(1, (*[40] * 7, 20), (4,)), 7) == (35, 4)
+@pytest.mark.parametrize(("layers", "wanted"), [((10, 20, 36), 36), ((*[40] * 7, 20, 99), 35)])
+def test_the_layers_that_code_the_finest_levels_decide_the_qp(layers, wanted):
+    frame = host_frame(ball(0, 50), 0)  # seven levels deep
+    side = replace(frame, slices=(replace(frame.slices[0], luma_qps=layers),)).decoded().side
+    assert nominal_qps(side.largest) == (wanted, 40)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.frames.decoded import Colours, DecodedFrame
-from bqe_codec.frames.grid import to_voxels
+from bqe_codec.frames.grid import bounds, to_voxels
 from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.side_info import SideInfo, SliceInfo, Transform
 
@@ -80,21 +80,25 @@ class HostFrame:
         whole = self._space(self.matrix)
         matrix = whole.matrix * self.colour_scale / 2**self.fraction_bits
         coded = replace(whole, matrix=matrix, offset=whole.offset + whole.matrix.sum(axis=1) * self.colour_offset)
-        side = self._side_info(len(voxels), step)
+        side = self._side_info(voxels, step)
         return DecodedFrame(voxels, output, Colours(self.coded, coded), side, self.number, step)
 
-    def _side_info(self, points: int, step: float) -> SideInfo:
-        slices = self.slices
+    def _side_info(self, voxels: np.ndarray, step: float) -> SideInfo:
+        slices, points = self.slices, len(voxels)
         if sum(piece.points for piece in slices) != points:  # a partial decode: only the finest QPs are safe for all
             slices = (replace(min(slices, key=lambda piece: piece.luma_qps[-1]), points=points, raht_origin=None),)
         shift = round(6 * math.log2(self.colour_scale * 255 / (2**self.bit_depth - 1)))
-        rescaled = (
-            replace(
-                piece,
-                luma_qps=tuple(qp + shift for qp in piece.luma_qps),
-                chroma_qps=tuple(qp + shift for qp in piece.chroma_qps),
-                raht_origin=piece.raht_origin if step == 1 else None,
+        rescaled = []
+        for piece, own in zip(
+            slices, np.split(voxels, np.cumsum([s.points for s in slices[:-1]], dtype=int)), strict=True
+        ):
+            origin, levels = piece.raht_origin if step == 1 else None, 1
+            if len(piece.luma_qps) > 1:  # RAHT gives layer 1 to its root's children, and the next to each level below
+                low, high = (end - (origin or 0) for end in bounds(own))
+                levels += int((low ^ high).max()).bit_length()
+            luma, chroma = (
+                tuple(qps[min(i, len(qps) - 1)] + shift for i in range(levels))
+                for qps in (piece.luma_qps, piece.chroma_qps)
             )
-            for piece in slices
-        )
+            rescaled.append(replace(piece, luma_qps=luma, chroma_qps=chroma, raht_origin=origin))
         return SideInfo(tuple(rescaled), self.matrix, self.geometry_scale, bool(self.trisoup))

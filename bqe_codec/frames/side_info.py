@@ -14,7 +14,10 @@ class Transform(IntEnum):
 
 @dataclass(frozen=True)
 class SliceInfo:
-    """QPs are on the scale of 8-bit colours, one for each layer from coarse to fine. None means unknown."""
+    """QPs are on the scale of 8-bit colours, from coarse to fine. None means unknown.
+
+    In a `SideInfo` there is one for each octree level: the last is the voxels', and the first holds for all above it.
+    """
 
     points: int
     luma_qps: tuple[int, ...]

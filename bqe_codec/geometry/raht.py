@@ -98,4 +98,4 @@ def spectrum(tree: Octree, coded: list[Coded]) -> Tensor:
         bins = torch.bucketize(energy, energy.new_tensor(_BIN_STARTS), right=True)
         bins += BINS * (2 * torch.arange(2, device=bins.device) + (children > 3) + 4 * (children == 1))
         rows.append(torch.bincount(bins.flatten(), minlength=8 * BINS)[: 4 * BINS].view(4, BINS))
-    return torch.stack(rows).float()
+    return torch.stack(rows)

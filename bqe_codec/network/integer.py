@@ -81,7 +81,7 @@ class Dense(nn.Module):
         limit = min(_LARGEST_WEIGHT, 2**23 // (256 * weight.shape[1]))
         mantissa, exponent = weight.abs().amax(1).clamp(min=2.0**-20).frexp()
         bits = limit.bit_length()
-        shift = (bits - exponent - (mantissa * 2**bits > limit).int()).clamp(0, _LARGEST_SHIFT)
+        shift = (bits - exponent - (mantissa * 2**bits > limit).int()).clamp(1, _LARGEST_SHIFT)
         factor = (torch.ones_like(shift) << shift).float()
         bias = (self.bias.detach().float() * UNIT).clamp(-127, 127)
         return (weight * factor[:, None]).round().clamp(-limit, limit), (bias * factor).round(), factor

@@ -128,7 +128,7 @@ def load_model(name: str | Path) -> Model:
             if isinstance(weights := network, dict):
                 with torch.random.fork_rng(devices=[]):
                     network = build(config)
-                network.load_state_dict(weights)
+                network.load_state_dict({key: tensor.half() for key, tensor in weights.items()})  # as they are hashed
             model = Model.of(description["config"], network)
             if model.sha256 != description["sha256"]:
                 raise BqeError("is damaged: its weights do not match their SHA-256")

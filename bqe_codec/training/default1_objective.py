@@ -90,7 +90,7 @@ class Default1Objective(OneByOne):
         return f"default-1-r{self._stored.radius}-{'moved' if self._stored.motion else 'unmoved'}"
 
     def of_clip(self, clip: Clip, blind: list[Picture], rng: Generator) -> Sample:
-        return {"spectra": torch.stack([spectrum(p.tree, all_residuals(p.tree)) for p in blind])}
+        return {"spectra": torch.stack([spectrum(p.tree, all_residuals(p.tree)) for p in blind]).float()}
 
     def of_target(self, clip: Clip, shot: Shot, time: int, picture: Picture) -> Sample:
         tree = shot.trees[time]

@@ -20,7 +20,6 @@ from bqe_codec.postfilter.default2.filtering import TAP_BITS, terms_of
 from bqe_codec.postfilter.default2.references import differences, rows_of
 from bqe_codec.postfilter.default2.settings import nominal_qps, settings_row
 from bqe_codec.postfilter.picture import Picture
-from bqe_codec.postfilter.store import working_dtype
 from bqe_codec.training import spectra
 from bqe_codec.training.batches import Batch, assemble, collate, draw_sample
 from bqe_codec.training.clips import Clip
@@ -46,13 +45,17 @@ class Default2Objective(Objective):
     def kind(self) -> str:
         return f"default-2-r{self._stored.reach}-motion{self._stored.motion:d}-qe{self.config.qe:d}"
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """On the CPU, bfloat16 would have oneDNN compile each layer anew for each batch's size."""
+        return super().dtype if self.device.type == "cuda" else torch.float32
+
     def of_clip(self, clip: Clip, blind: list[Picture], rng: Generator) -> Sample:
         return spectra.of_clip(clip, blind, rng)
 
     def of_target(self, clip: Clip, shot: Shot, time: int, picture: Picture) -> Sample:
         tree, side = picture.tree, clip.frames[time].decoded().side or SideInfo.of_qps(1, clip.qp, clip.qp)
-        depth = len(tree.levels) - 1
-        luma, chroma = nominal_qps(side.largest, depth)
+        luma, chroma = nominal_qps(side.largest)
         estimated = SideInfo.of_qps(1, luma, chroma)
         known = estimated if picture.side is None else side
         if not self.config.qe:
@@ -61,9 +64,7 @@ class Default2Objective(Objective):
             "colours": tree.levels[0].colour,
             "differences": differences(shot, time, self._stored, picture.rounding),
             "origin": torch.tensor(tree.origin, dtype=torch.int32),
-            "settings": torch.tensor(
-                [settings_row(s.largest, s, depth) for s in (known, estimated)], dtype=torch.int32
-            ),
+            "settings": torch.tensor([settings_row(s.largest, s) for s in (known, estimated)], dtype=torch.int32),
             "symmetric": torch.tensor(side.matrix in (1, None)),
         }
 
@@ -91,7 +92,7 @@ class Default2Objective(Objective):
     def errors(self, network: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         examples = assemble(batch, self.device)
         scene, levels = examples.scene, network_inputs(examples.scene, self.config.tcca)
-        levels["features"] = [to_float(rows, working_dtype(self.device)) for rows in levels["features"]]
+        levels["features"] = [to_float(rows, self.dtype) for rows in levels["features"]]
         luma, chroma = network(levels).float().chunk(2, 1)
         terms = terms_of(scene)
         change = torch.cat([(luma * terms[:, 0]).sum(1, True), (chroma[:, None] * terms[:, 1:]).sum(2)], 1)

@@ -35,7 +35,7 @@ def of_clip(clip: Clip, blind: list[Picture], rng: Generator) -> dict[str, Tenso
     pictures, labels = [blind[time] for time in times], []
     for time in times:
         side = clip.frames[time].decoded().side
-        labels.append(nominal_qps(side.largest, len(blind[time].tree.levels) - 1) if side else (clip.qp, clip.qp))
+        labels.append(nominal_qps(side.largest) if side else (clip.qp, clip.qp))
     frame, source = clip.frames[times[-1]], clip.source[times[-1]]
     assert frame.output is not None
     decoded = frame.output[:, [2, 0, 1]].astype(np.float32)

@@ -35,7 +35,7 @@ class Default1Driver(Driver):
         tree = picture.tree
         coded = raht.all_residuals(tree)
         tree.trim()
-        estimate = self.network.estimate(raht.spectrum(tree, coded)[None].to(self.device))[0].cpu()
+        estimate = self.network.estimate(raht.spectrum(tree, coded)[None].float().to(self.device))[0].cpu()
         return Observation(Evidence(estimate, block_edges(tree)[1]), coded, known_qp(picture))
 
     def decide(self, shot: Shot, time: int, seen: dict[int, Observation], picture: Picture) -> Decision:

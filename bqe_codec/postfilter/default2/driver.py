@@ -44,7 +44,7 @@ class Evidence:
     @classmethod
     def of(cls, picture: Picture, previous: "Evidence | None" = None) -> "Evidence":
         coded = raht.all_residuals(picture.tree)
-        spectrum = raht.spectrum(picture.tree, coded).long().cpu().numpy()
+        spectrum = raht.spectrum(picture.tree, coded).cpu().numpy()
         picture.tree.trim()
         before = previous.shot * (_MEMORY - 1) // _MEMORY if previous else 0
         return cls(spectrum, spectrum + before, lattice_counts(picture.tree.levels[0].colour - picture.rounding), coded)
@@ -70,18 +70,17 @@ class Default2Driver(Driver):
 
     def decide(self, shot: Shot, time: int, seen: dict[int, Evidence | None], picture: Picture) -> Decision:
         side, own, points, coded = picture.side, seen[time], len(picture.voxel_of), None
-        depth = len(picture.tree.levels) - 1
         if own:
             side, reason = self._estimated(own, seen[max(seen)] or own, points)
             coded, own.coded = own.coded, []
         elif side and self.config.qe:
-            reason = f"known QP {nominal_qps(side.largest, depth)[0]}"
+            reason = f"known QP {nominal_qps(side.largest)[0]}"
         else:
             side, reason = SideInfo.of_qps(points, FIXED_QP, FIXED_QP), "no quality adaptation"
-        if all(nominal_qps(piece, depth)[0] < FINEST_QP for piece in side.slices):
+        if all(nominal_qps(piece)[0] < FINEST_QP for piece in side.slices):
             return Decision(reason)
         tree, rows = copy(picture.tree), differences(shot, time, self.config, picture.rounding)
-        settings = settings_table([settings_row(piece, side, depth) for piece in side.slices], rows.device)
+        settings = settings_table([settings_row(piece, side) for piece in side.slices], rows.device)
         if len(side.slices) == 1:
             return Decision(
                 reason, partial(falling_back, self._correction, tree, rows, settings, settings.new_zeros(1), coded)

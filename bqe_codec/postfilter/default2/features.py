@@ -108,9 +108,10 @@ def _coarser(span: Span, first: Array, finer: Array, of_voxels: int, out: Array)
             n = y = cb = cr = size = 0
             for i in range(natural(first[p]), natural(first[p + 1])):
                 matched = wide(finer[i, r, 3] > 0)
-                n, y, cb, cr = n + matched, y + finer[i, r, 0], cb + finer[i, r, 1], cr + finer[i, r, 2]
+                n, y = n + matched, y + matched * finer[i, r, 0]
+                cb, cr = cb + matched * finer[i, r, 1], cr + matched * finer[i, r, 2]
                 size += matched * (abs(wide(finer[i, r, 0])) + 1 if of_voxels else wide(finer[i, r, 3]))
-            unit = _RECIPROCALS[n if n else first[p + 1] - first[p]]
+            unit = _RECIPROCALS[n]
             out[p, r, 0], out[p, r, 1], out[p, r, 2] = (
                 y * unit + 2048 >> 12,
                 cb * unit + 2048 >> 12,

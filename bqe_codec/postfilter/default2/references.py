@@ -13,7 +13,7 @@ from bqe_codec.kernels.kernel import Array, Kernel, Span, wide
 from bqe_codec.postfilter.config import Config
 
 _GAIN_BITS = 12
-_SAMPLED_BLOCKS = 4096
+_SAMPLED_BLOCKS = 2048  # the square of their sum must fit in 63 bits
 _FLAT = (2 * ONE) ** 2  # a variance that is added to both frames', so that flat ones get a gain of 1
 
 # A row of references: its side (-1 is the past), and its group. Group 0 is the adjacent frame read in place, which

@@ -25,21 +25,20 @@ def _flag(value: bool | None) -> int:
     return 0 if value is None else 32 if value else -32
 
 
-def nominal_qps(piece: SliceInfo, depth: int) -> tuple[int, int]:
-    """Luma's and chroma's mean over the layers that code the finest levels, in a tree `depth` levels deep."""
+def nominal_qps(piece: SliceInfo) -> tuple[int, int]:
+    """Luma's and chroma's mean over the layers that code the finest levels."""
     luma, chroma = (
-        sum(_at_level(qps, level, depth) for level in range(4)) + 2 >> 2 for qps in (piece.luma_qps, piece.chroma_qps)
+        sum(_at_level(qps, level) for level in range(4)) + 2 >> 2 for qps in (piece.luma_qps, piece.chroma_qps)
     )
     return min(max(luma, 4), _HIGHEST_QP), min(max(chroma, 4), _HIGHEST_QP)
 
 
-def _at_level(qps: tuple[int, ...], level: int, depth: int) -> int:
-    """RAHT gives layer 1 to the root's children, and the next layer to each level below."""
-    return qps[min(max(depth - level, 0), len(qps) - 1)]
+def _at_level(qps: tuple[int, ...], level: int) -> int:
+    return qps[max(len(qps) - 1 - level, 0)]
 
 
-def settings_row(piece: SliceInfo, side: SideInfo, depth: int) -> list[int]:
-    luma, chroma = nominal_qps(piece, depth)
+def settings_row(piece: SliceInfo, side: SideInfo) -> list[int]:
+    luma, chroma = nominal_qps(piece)
     # Coding error grows about as the step's square root, and is smaller in chroma.
     errors = [round(ONE * size * 2 ** ((qp - 22) / 13)) for qp, size in ((luma, 3), (chroma, 1.5))]
     scales = [(_CODES_PER_UNIT << SCALE_BITS) // size for size in (*errors, _step(luma), _step(chroma))]
@@ -53,7 +52,7 @@ def settings_row(piece: SliceInfo, side: SideInfo, depth: int) -> list[int]:
     )
     # The predicting transform is not orthogonal, so its step does not bound a region's mean error.
     steps = [
-        _UNBOUNDED if piece.transform == Transform.PREDICTING else _step(_at_level(qps, level, depth))
+        _UNBOUNDED if piece.transform == Transform.PREDICTING else _step(_at_level(qps, level))
         for level in range(LEVELS + 1)
         for qps in (piece.luma_qps, piece.chroma_qps)
     ]
