@@ -97,7 +97,9 @@ def test_training_sees_the_filter_that_is_applied():
 def test_a_fade_is_matched_in_gain_as_well_as_offset():
     cloud = ball(0, 30)
     faded = cloud.with_colours(np.rint(0.5 * cloud.colours + 20))
-    moved = scene_of([cloud, faded], config=Config(motion=False)).differences[:, rows_of(Config(motion=False)).index((1, 1))]
+    moved = scene_of([cloud, faded], config=Config(motion=False)).differences[
+        :, rows_of(Config(motion=False)).index((1, 1))
+    ]
     assert (moved[:, 3] > 0).float().mean() > 0.99 and moved[:, :3].abs().float().mean() < 1.2 * ONE
 
 

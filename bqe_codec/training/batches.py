@@ -11,6 +11,8 @@ from torch import Tensor
 
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.raht import residuals
+from bqe_codec.network.integer import ZERO
+from bqe_codec.network.unet import Levels
 from bqe_codec.postfilter.default2.features import Scene, slices_by_level
 from bqe_codec.postfilter.default2.references import Row
 from bqe_codec.postfilter.default2.settings import LEVELS
@@ -49,7 +51,7 @@ def draw_sample(path: Path, rng: Generator, points: int, stored: list[Row], rows
         count = file.get_slice(prefix + "voxels").get_shape()[0]
         size = min(count, points if rng.random() > 0.05 else int(np.exp(rng.uniform(np.log(100), np.log(8000)))))
         start = int(rng.integers(count - size + 1))
-        names = ("voxels", "colours", "source", "differences")
+        names = ("voxels", "colours", "source", "advice", "differences")
         sample = {name: file.get_slice(prefix + name)[start : start + size] for name in names}
         qp, settings, origin = (
             int(file.get_tensor("qp")),
@@ -87,6 +89,7 @@ def collate(samples: list[dict[str, np.ndarray]]) -> Batch:
 class Examples:
     scene: Scene
     error: Tensor  # (V, 3) float32 of the plain output, in levels
+    advised: Tensor  # the same against the teacher's output, or else against the source
     points: Tensor  # (S,) in each sample
 
 
@@ -101,7 +104,8 @@ def assemble(batch: Batch, device: torch.device) -> Examples:
     def varied(values: Tensor) -> Tensor:
         return values.gather(1, components[:, :3]) * signs[:, :3]
 
-    error = varied(given["colours"] - given["differences"][:, -1, :3] - given["source"]) / ONE
+    plain = given["colours"] - given["differences"][:, -1, :3]
+    error, advised = (varied(plain - given[name]) / ONE for name in ("source", "advice"))
     centred, grey = varied(given["colours"] - 128 * ONE), 128 * ONE
     upright = torch.cat([given["colours"][:, :1], (centred[:, 1:] + grey).clamp(max=256 * ONE - 1)], 1)
     tree = Octree(given["voxels"] + places, upright)
@@ -121,4 +125,31 @@ def assemble(batch: Batch, device: torch.device) -> Examples:
     rows = given["differences"].view(torch.int64)[..., 0].gather(1, columns.clamp(min=0)) * (columns >= 0)
     rows = rows[..., None].view(torch.int16)
     rows = rows.gather(2, components[:, None].expand_as(rows)) * signs[:, None]
-    return Examples(Scene(turned, rows[order], coded, given["settings"], slice_of), error[order], given["points"])
+    return Examples(
+        Scene(turned, rows[order], coded, given["settings"], slice_of), error[order], advised[order], given["points"]
+    )
+
+
+def bucket(count: int) -> int:
+    """The next of a few row counts. oneDNN compiles each new matrix shape, which takes longer than the step itself."""
+    grain = max(64, 1 << max(count.bit_length() - (4 if count > 8192 else 3), 0))
+    return (count // grain + 1) * grain
+
+
+def in_buckets(levels: Levels) -> Levels:
+    """Each level filled up to its `bucket` with nodes that touch nothing."""
+    counts = [len(rows) for rows in levels["features"]]
+    sizes = list(map(bucket, counts))
+
+    def filled(rows: Tensor, level: int, fill: int) -> Tensor:
+        return torch.cat([rows, rows.new_full((sizes[level] - len(rows), *rows.shape[1:]), fill)])
+
+    def links(index: Tensor, level: int, to: int) -> Tensor:
+        return filled(index.masked_fill(index == counts[to], sizes[to]), level, sizes[to])
+
+    return {
+        "features": [filled(rows, level, ZERO) for level, rows in enumerate(levels["features"])],
+        "neighbours": [links(index, level, level) for level, index in enumerate(levels["neighbours"])],
+        "slots": [filled(slots, level, 8 * (sizes[level + 1] - 1)) for level, slots in enumerate(levels["slots"])],
+        "children": [links(index, level + 1, level) for level, index in enumerate(levels["children"])],
+    }

@@ -23,7 +23,7 @@ from bqe_codec.postfilter.default1.tiles import descendants, part
 from bqe_codec.postfilter.driver import Inputs, moved_to
 from bqe_codec.postfilter.fusion import soft_label
 from bqe_codec.postfilter.picture import Picture
-from bqe_codec.training.batches import node_orders
+from bqe_codec.training.batches import bucket, node_orders
 from bqe_codec.training.clips import UNCODED, Clip
 from bqe_codec.training.objective import OneByOne, Sample
 
@@ -37,19 +37,13 @@ _HARM = 3  # what making a component worse costs, beyond the error itself
 _Label = tuple[tuple[Path, int], int]  # a clip's group and coding, and its QP
 
 
-def _bucket(count: int) -> int:
-    """The next of a few row counts. oneDNN compiles each new matrix shape, which takes longer than the step itself."""
-    grain = max(64, 1 << max(count.bit_length() - (4 if count > 8192 else 3), 0))
-    return (count // grain + 1) * grain
-
-
 def _crop(tree: Octree, inputs: Inputs, points: int, rng: Generator) -> tuple[Inputs, Tensor]:
     """The inputs of a run of top-level nodes that holds about `points` voxels, and which voxels those are."""
     ends = np.concatenate([[0], tree.levels[LEVELS - 1].count.cumsum(0).numpy()])
     start = np.clip(rng.uniform(0, ends[-1]) - points / 2, 0, max(0, ends[-1] - points))
     first = ends[np.searchsorted(ends, start, "right") - 1]
     masks = descendants(inputs, torch.from_numpy((first <= ends[:-1]) & (ends[:-1] < first + points)))
-    return part(inputs, masks, _bucket), masks[0]
+    return part(inputs, masks, bucket), masks[0]
 
 
 def _turned(tree: Octree, coded: list[Coded], inverted: bool, rng: Generator) -> tuple[Octree, Tensor, list[Coded]]:

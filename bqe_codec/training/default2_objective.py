@@ -1,6 +1,7 @@
 """Samples and losses of the `default-2` family."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch import Tensor, nn
 from bqe_codec.frames.side_info import SideInfo
 from bqe_codec.geometry.octree import ONE
 from bqe_codec.geometry.shot import Shot
+from bqe_codec.geometry.ycbcr import to_ycbcr
+from bqe_codec.network import script
 from bqe_codec.network.integer import UNIT, dense_layers, to_float
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default2.driver import FINEST_QP, FIXED_QP
@@ -19,9 +22,11 @@ from bqe_codec.postfilter.default2.features import network_inputs
 from bqe_codec.postfilter.default2.filtering import TAP_BITS, terms_of
 from bqe_codec.postfilter.default2.references import differences, rows_of
 from bqe_codec.postfilter.default2.settings import nominal_qps, settings_row
-from bqe_codec.postfilter.picture import Picture
+from bqe_codec.postfilter.driver import Driver
+from bqe_codec.postfilter.picture import Picture, voxel_means
+from bqe_codec.postfilter.store import load_model, working_dtype
 from bqe_codec.training import spectra
-from bqe_codec.training.batches import Batch, assemble, collate, draw_sample
+from bqe_codec.training.batches import Batch, assemble, collate, draw_sample, in_buckets
 from bqe_codec.training.clips import Clip
 from bqe_codec.training.objective import Objective, Sample, target_count
 
@@ -29,12 +34,19 @@ _CHROMA_WEIGHT = 0.3
 _LEAST_ERROR = 0.1  # so that frames that are decoded exactly count sensibly
 _ROUNDING_ERROR = 1 / 24  # about what rounding a corrected colour to 8 bits adds
 _HARM = 8  # what making a component worse costs, beyond the error itself
+_TRUST = 0.9  # the teacher's share of the target at first; it falls to nothing
 _ROUNDED_STEPS = 0.08  # the last share of a stage, in which the twin rounds as the integers do
+
+
+@functools.cache
+def _teacher(name: str) -> tuple[str, Driver]:
+    model = load_model(name)
+    return model.sha256, model.driver(torch.device("cpu"))
 
 
 class Default2Objective(Objective):
     keeps_clips, blind_share, estimator_first, loaders = False, 0.15, False, 2
-    _harm = 0.0
+    _harm, _trust = 0.0, 0.0
 
     @functools.cached_property
     def _stored(self) -> Config:
@@ -43,12 +55,8 @@ class Default2Objective(Objective):
 
     @property
     def kind(self) -> str:
-        return f"default-2-r{self._stored.reach}-motion{self._stored.motion:d}-qe{self.config.qe:d}"
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """On the CPU, bfloat16 would have oneDNN compile each layer anew for each batch's size."""
-        return super().dtype if self.device.type == "cuda" else torch.float32
+        teacher = f"-{_teacher(self.recipe.teacher)[0][:8]}" if self.recipe.teacher else ""
+        return f"default-2-r{self._stored.reach}-motion{self._stored.motion:d}-qe{self.config.qe:d}{teacher}"
 
     def of_clip(self, clip: Clip, blind: list[Picture], rng: Generator) -> Sample:
         return spectra.of_clip(clip, blind, rng)
@@ -61,12 +69,25 @@ class Default2Objective(Objective):
         if not self.config.qe:
             known = estimated = SideInfo.of_qps(1, FIXED_QP, FIXED_QP)
         return {
+            "advice": self._advice(clip, shot, time, replace(picture, side=estimated)),
             "colours": tree.levels[0].colour,
             "differences": differences(shot, time, self._stored, picture.rounding),
             "origin": torch.tensor(tree.origin, dtype=torch.int32),
             "settings": torch.tensor([settings_row(s.largest, s) for s in (known, estimated)], dtype=torch.int32),
             "symmetric": torch.tensor(side.matrix in (1, None)),
         }
+
+    def _advice(self, clip: Clip, shot: Shot, time: int, picture: Picture) -> Tensor:
+        """(V, 3) int16: the teacher's output, for each component that it improves; otherwise the source."""
+        source = voxel_means(picture.tree, to_ycbcr(clip.source[time]))
+        if self.recipe.teacher is None:
+            return source
+        driver, plain = _teacher(self.recipe.teacher)[1], picture.tree.levels[0].colour - picture.rounding
+        with script.running():
+            correction = driver.decide(shot, time, {time: driver.observe(picture, None)}, picture).correction
+            advice = plain + (correction() if correction else 0)
+        before, after = ((colours - source).float().square().sum(0) for colours in (plain, advice))
+        return torch.where(after < 0.97 * before, advice, source)
 
     def samples_in(self, path: Path) -> float:
         with safe_open(path, "np") as file:
@@ -83,6 +104,7 @@ class Default2Objective(Objective):
 
     def before_step(self, part: nn.Module, done: float) -> None:
         self._harm = _HARM * done  # at full price from the start, doing nothing would be hard to leave
+        self._trust = _TRUST * (1 - done)
         for layer in dense_layers(part):
             layer.rounding = done >= 1 - _ROUNDED_STEPS
 
@@ -92,12 +114,14 @@ class Default2Objective(Objective):
     def errors(self, network: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         examples = assemble(batch, self.device)
         scene, levels = examples.scene, network_inputs(examples.scene, self.config.tcca)
-        levels["features"] = [to_float(rows, self.dtype) for rows in levels["features"]]
-        luma, chroma = network(levels).float().chunk(2, 1)
+        levels = levels if self.device.type == "cuda" else in_buckets(levels)
+        levels["features"] = [to_float(rows, working_dtype(self.device)) for rows in levels["features"]]
+        luma, chroma = network(levels)[: len(scene.tree)].float().chunk(2, 1)
         terms = terms_of(scene)
         change = torch.cat([(luma * terms[:, 0]).sum(1, True), (chroma[:, None] * terms[:, 1:]).sum(2)], 1)
         change = change * (UNIT / ONE / 2**TAP_BITS)
-        after = (examples.error + change).square() + change.square().clamp(max=_ROUNDING_ERROR)
+        error = examples.error.lerp(examples.advised, self._trust if torch.is_grad_enabled() else 0)
+        after = examples.error.square() + change * (2 * error + change) + change.square().clamp(max=_ROUNDING_ERROR)
         members = scene.slice_of[0] == torch.arange(len(examples.points), device=self.device)[:, None]
         with torch.autocast(self.device.type, enabled=False):
             means = members.float() @ torch.cat([examples.error.square(), after], 1) / examples.points[:, None]
@@ -106,5 +130,5 @@ class Default2Objective(Objective):
     def loss(self, before: Tensor, after: Tensor) -> Tensor:
         """Over the decoded error, so that every QP counts alike."""
         ratio = (after + _LEAST_ERROR) / (before + _LEAST_ERROR)
-        each = torch.where(ratio < 1, ratio - 1, (1 + self._harm) * ratio.log())
+        each = torch.where(ratio < 1, ratio - 1, (1 + self._harm) * ratio.clamp(min=1).log())
         return each[:, 0].sum() + each[:, 1:].sum() * _CHROMA_WEIGHT

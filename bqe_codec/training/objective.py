@@ -15,7 +15,7 @@ from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import to_ycbcr
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.picture import Picture, voxel_means
-from bqe_codec.postfilter.store import working_dtype, write_tensors
+from bqe_codec.postfilter.store import write_tensors
 from bqe_codec.training.clips import Clip
 from bqe_codec.training.recipe import Recipe
 
@@ -42,10 +42,6 @@ class Objective(ABC):
 
     def __init__(self, recipe: Recipe, config: Config, device: torch.device) -> None:
         self.recipe, self.config, self.device = recipe, config, device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return working_dtype(self.device)
 
     def prepare(self, clip: Clip, path: Path, targets: int, rng: Generator) -> None:
         count, shot = len(clip.frames), Shot()

@@ -88,6 +88,7 @@ class Recipe(Settings):
     network: Stage = Stage()
     crop: int = Field(20_000, ge=500)  # points in a sample of the default family
     overlap: Share = 0  # the share of the network's steps during which clips are still being made, and join in turn
+    teacher: ModelName | None = None  # a model whose output, being less noisy than the source, is the early target
     relative_loss: bool = False  # paper family: divide by the decoded error, as the default family always does
 
     @model_validator(mode="before")

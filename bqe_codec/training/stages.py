@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from bqe_codec.errors import BqeError
 from bqe_codec.frames.colour import COMPONENTS
+from bqe_codec.postfilter.store import working_dtype
 from bqe_codec.training.objective import Objective, target_count
 from bqe_codec.training.optimise import Team, optimise
 from bqe_codec.training.recipe import Stage
@@ -51,7 +52,7 @@ class Stages:
         self._counts: dict[int, int] = {0: 0}  # how many of the first so many clips are learned from
 
     def _precision(self) -> Any:
-        return torch.autocast(self._device.type, torch.bfloat16, enabled=self._objective.dtype == torch.bfloat16)
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=working_dtype(self._device) == torch.bfloat16)
 
     def _taught(self, done: float = 1) -> list[Path]:
         """The clips that the network learns from, once this share of its steps is done."""
