@@ -33,7 +33,7 @@ from bqe_codec.training.objective import Objective, Sample, target_count
 _CHROMA_WEIGHT = 0.3
 _LEAST_ERROR = 0.1  # so that frames that are decoded exactly count sensibly
 _ROUNDING_ERROR = 1 / 24  # about what rounding a corrected colour to 8 bits adds
-_HARM = 8  # what making a component worse costs, beyond the error itself
+_HARM = 6  # what making a component worse costs, beyond the error itself
 _TRUST = 0.9  # the teacher's share of the target at first; it falls to nothing
 _ROUNDED_STEPS = 0.08  # the last share of a stage, in which the twin rounds as the integers do
 
@@ -117,7 +117,7 @@ class Default2Objective(Objective):
         levels = levels if self.device.type == "cuda" else in_buckets(levels)
         levels["features"] = [to_float(rows, working_dtype(self.device)) for rows in levels["features"]]
         luma, chroma = network(levels)[: len(scene.tree)].float().chunk(2, 1)
-        terms = terms_of(scene)
+        terms = terms_of(scene).float()
         change = torch.cat([(luma * terms[:, 0]).sum(1, True), (chroma[:, None] * terms[:, 1:]).sum(2)], 1)
         change = change * (UNIT / ONE / 2**TAP_BITS)
         error = examples.error.lerp(examples.advised, self._trust if torch.is_grad_enabled() else 0)

@@ -21,14 +21,15 @@ class Slice:
     transform: int | None = None
     inter: bool | None = None
     frame_conditions: tuple = (None, None, None)
+    depth: int = 0
 
 
 def step(q):
     return rounded(64 * 2 ** ((q - 4) / 6))
 
 
-def _settings(piece, depth):
-    qps = np.array([piece.qps[min(depth - level, len(piece.qps) - 1)] for level in range(6)])
+def _settings(piece):
+    qps = np.array([piece.qps[np.clip(piece.depth - level, 0, len(piece.qps) - 1)] for level in range(6)])
     nominal = np.clip((qps[:4].sum(0) + 2) >> 2, 4, 57)
     error = rounded((192, 96) * 2 ** ((nominal - 22) / 13))
     answers = (None if piece.transform is None else piece.transform != RAHT, piece.inter, *piece.frame_conditions)
@@ -42,9 +43,9 @@ def _settings(piece, depth):
     }
 
 
-def settings_of(slices, depth):
+def settings_of(slices):
     """Each setting, with a row for each slice."""
-    found = [_settings(piece, depth) for piece in slices]
+    found = [_settings(piece) for piece in slices]
     return {name: np.array([settings[name] for settings in found]) for name in found[0]}
 
 
@@ -81,13 +82,13 @@ def _on_one_tree(model, tree, rows, slice_of, settings):
 def coarser_rows(tree, level, rows):
     parent, difference, trust = tree[level - 1].parent, rows[:, :, :3], rows[:, :, 3:]
     m = sums_by(parent, trust > 0)
-    m = np.where(m > 0, m, tree[level].child_count[:, None, None])
+    m = np.maximum(m, 1)
     size = abs(difference[:, :, :1]) + 1 if level == 1 else trust
 
     def mean(values):
         return (sums_by(parent, values) * (4096 // m) + 2048) >> 12
 
-    return np.concatenate([mean(difference).astype(np.int16), mean(size * (trust > 0))], 2)
+    return np.concatenate([mean(difference * (trust > 0)), mean(size * (trust > 0))], 2)
 
 
 def features(tree, level, rows, settings):

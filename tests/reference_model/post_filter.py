@@ -44,16 +44,18 @@ def voxels_of(frame, blind):
     return regrid(points) if common_divisor(points[:256]) != 1 or np.ptp(points) >= 2**20 else (points, 1)
 
 
-def slices_of(frame, step):
+def slices_of(frame, positions, step):
     slices = [(piece, piece.points, piece.raht_origin if step == 1 else None) for piece in frame.slices]
     if sum(piece.points for piece in frame.slices) != len(frame.positions):
         slices = [(min(frame.slices, key=lambda piece: piece.luma_qps[-1]), len(frame.positions), None)]
     more = round(6 * math.log2(frame.colour_scale * 255 / (2**frame.bit_depth - 1)))
     facts = (frame.matrix != 1, frame.geometry_scale < 1, bool(frame.trisoup))
-    return [
-        Slice(points, np.column_stack([s.luma_qps, s.chroma_qps]) + more, origin, s.transform, s.inter, facts)
-        for s, points, origin in slices
-    ]
+    found, start = [], 0
+    for s, points, origin in slices:
+        own, start = positions[start : start + points] - (origin or 0), start + points
+        depth, qps = int((own.min(0) ^ own.max(0)).max()).bit_length(), np.column_stack([s.luma_qps, s.chroma_qps])
+        found.append(Slice(points, qps + more, origin, s.transform, s.inter, facts, depth))
+    return found
 
 
 class Picture:
@@ -61,7 +63,7 @@ class Picture:
         self.frame, self.blind, self.step = frame, blind, step
         plain = Space.of_output(frame).to_ycbcr(frame.output)
         colour = estimation.blind_colours(plain) if blind else Space.of_coded(frame).to_ycbcr(frame.coded)
-        self.slices = [] if blind else slices_of(frame, step)
+        self.slices = [] if blind else slices_of(frame, points, step)
         corner = None if blind else max(self.slices, key=lambda piece: piece.points).origin
         self.tree = Octree(points, colour, search.corner(points, colour) if corner is None else corner)
         self.rounding = self.tree.voxel_means(colour - plain)
@@ -121,7 +123,7 @@ class PostFilter:
     def _filtered(self, t):
         picture = self._held[t]
         frame, tree, slices = picture.frame, picture.tree, self._slices(picture)
-        settings = settings_of(slices, tree.depth)
+        settings = settings_of(slices)
         if (settings["nominal"][:, 0] < FINEST_QP).all():
             return frame.output
         trees = {time - t: held.tree for time, held in self._held.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from .conventions import clamp, sqrt, sums_by
 from .geometry import chain, motion, recolour, zero_flow
 
-EXPOSURE_NODES = 4096
+EXPOSURE_NODES = 2048
 
 
 @functools.lru_cache(32)
