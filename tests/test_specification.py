@@ -249,7 +249,7 @@ def test_content_that_reaches_the_limits(compare, weights):
     frames = []
     for number, (place, colours, qp) in enumerate(shot):
         positions, coded = (cube + place).astype(np.int32, order="C"), colours.astype(np.uint16, order="C")
-        piece = SliceInfo(len(cube), (4, 4, 4, qp), (4, 4, 4, qp), Transform.LIFTING, False, (0, 0, 0))
+        piece = SliceInfo(len(cube), (4, qp), (4, qp), Transform.LIFTING, False, (0, 0, 0))
         frames.append(HostFrame(positions, coded, as_gbr(coded), (piece,), number, matrix=1))
     assert all(compare(weights, frames))
     compare(weights, [replace(frames[-1], number=number) for number in range(2)], blind=True)

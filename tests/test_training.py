@@ -12,15 +12,14 @@ import trimesh
 from PIL import Image
 
 from bqe_codec import Enhancer
-from bqe_codec.postfilter.store import load_model
+from bqe_codec.postfilter.store import load_model, save_model
 from bqe_codec.settings import read_settings
 from bqe_codec.training import optimise, samples
-from bqe_codec.training.clips import Clip, as_host_frame, make_clip, wanted_colours
+from bqe_codec.training.clips import make_clip, wanted_colours
 from bqe_codec.training.default2_objective import Default2Objective
 from bqe_codec.training.degradation import compressed, cut, faint, posterised, relit
 from bqe_codec.training.graphics import graphics
 from bqe_codec.training.recipe import Recipe
-from bqe_codec.training.samples import clip_folder, clip_path
 from tests.conftest import ROOT
 from tests.helpers import enhance_all, gain, write_frames
 from tests.test_release import GAINS, RELEASE
@@ -28,10 +27,9 @@ from tests.test_release import GAINS, RELEASE
 RECIPE = """crop = 3000
 {more}
 [data]
-sequences = ["frames"]
+pairs = [{{ source = "frames", decoded = "decoded", qp = 40 }}]
 clips = 2
 targets = 1
-codings = [{{}}]
 [estimator]
 steps = 2
 batch = 2
@@ -46,13 +44,10 @@ rate = 0.003
 def recipe(clip, tmp_path):
     def write(more="", steps=4):
         (path := tmp_path / "recipe.toml").write_text(RECIPE.format(more=more, steps=steps))
-        folder = clip_folder(read_settings(path, Recipe).data[0], 0, {}, tmp_path / "cache")
-        frames = [as_host_frame(cloud.positions, cloud.colours, time) for time, cloud in enumerate(clip[1][:3])]
-        for index in range(2):
-            Clip(clip[2], 0, frames, [cloud.colours for cloud in clip[0][:3]]).save(clip_path(folder, index))
         return "train", path, "--cache", tmp_path / "cache", "--threads", "1", "--device", "cpu"
 
     write_frames(tmp_path / "frames", clip[0][:3])
+    write_frames(tmp_path / "decoded", clip[1][:3])
     threads = torch.get_num_threads()
     yield write
     torch.set_num_threads(threads)
@@ -101,6 +96,18 @@ def test_fine_tuning_starts_from_a_shipped_model_and_works_as_one(bqe, recipe, c
     assert list(scores) == [0, 2] and min(scores.values()) > 0.5 and tuned.model.config.exact
 
 
+def test_edited_weights_can_be_saved_as_a_model_of_their_own(clip, tmp_path):
+    model = load_model("default")
+    network = model.eager()
+    network.enhancement.exit.weight.data *= 0.5
+    save_model(tmp_path / "edited", model.config, network)
+    half, whole = (
+        gain(clip[0][0], clip[1][0], enhance_all(Enhancer(name), clip[1][:1])[0])[0]
+        for name in (tmp_path / "edited", "default")
+    )
+    assert 0.3 < half < whole - 0.1
+
+
 def test_a_mesh_becomes_a_moving_voxelised_clip(tmp_path):
     mesh = trimesh.creation.icosphere(3)
     texture = Image.fromarray(np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8))
@@ -140,15 +147,11 @@ def test_samples_are_made_again_when_their_code_changes(bqe, recipe, tmp_path, m
 def test_the_first_releases_checkpoint_resumes(bqe, clip, tmp_path):
     """It stopped three steps short of the stored export. The demo's clip stands in for the codec's."""
     run = shutil.copytree(RELEASE / "run", tmp_path / "run")
-    write_frames(run / "src", clip[0])
-    text = (
-        (run / "recipe.toml").read_text().replace('{ tmc13 = "$BQE_TMC13" }', "{}").replace('{ codec = "tmc13" }', "{}")
-    )
-    (run / "recipe.toml").write_text(text)
-    folder = clip_folder(read_settings(run / "recipe.toml", Recipe).data[0], 0, {}, run / "cache")
-    frames = [as_host_frame(cloud.positions, cloud.colours, time) for time, cloud in enumerate(clip[1][:3])]
-    for index in range(2):
-        Clip(clip[2], 0, frames, [cloud.colours for cloud in clip[0][:3]]).save(clip_path(folder, index))
+    for name, clouds in zip(("source", "decoded"), clip, strict=False):
+        write_frames(run / name, clouds[:3])
+    text = (run / "recipe.toml").read_text().partition("[data]")[0].replace('{ tmc13 = "$BQE_TMC13" }', "{}")
+    pair = '{ source = "source", decoded = "decoded", qp = 40 }'
+    (run / "recipe.toml").write_text(f"{text}[data]\nclips = 2\npairs = [{pair}]")
     bqe("train", run / "recipe.toml", "-o", run, "--device", "cpu")
     results = enhance_all(Enhancer(run / "model.safetensors", "cpu"), clip[1][:3])
     np.testing.assert_allclose(list(map(gain, clip[0], clip[1], results)), GAINS["export.pt"]["gains"], atol=0.03)

@@ -1,7 +1,6 @@
 """`bqe psnr`: two sequences, frame by frame."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
@@ -14,6 +13,7 @@ from bqe_codec.frames.colour import COMPONENTS, ColourScale, to_8_bits
 from bqe_codec.frames.grid import bounds, precision_of, snapped
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import FrameFile, naming
+from bqe_codec.kernels.cores import usable_cores
 from bqe_codec.metrics.psnr import decibels, errors, weighted
 from bqe_codec.progress import progress
 
@@ -111,7 +111,7 @@ def compare_frames(
 
     rows = []
     with (
-        ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool,
+        ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
         progress("frames", len(source)) as report,
     ):
         for row in pool.map(measure, range(len(source))):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from bqe_codec.errors import BqeError
 from bqe_codec.frames.atomic import replacing
 from bqe_codec.frames.colour import to_8_bits
 from bqe_codec.frames.grid import bounds, to_voxels
@@ -77,10 +78,10 @@ def wanted_colours(source: Frame, decoded: np.ndarray) -> np.ndarray:
     from scipy.spatial import KDTree
 
     positions, rgb = source
-    keys = _keys(positions)  # sorted, by `_sorted`
-    same = keys.searchsorted(_keys(np.rint(decoded))).clip(max=len(keys) - 1)
-    if len(decoded) == len(positions) and np.array_equal(positions[same], decoded):
-        return rgb[same]
+    if len(decoded) == len(positions):
+        ours, theirs = (np.argsort(_keys(places)) for places in (decoded, positions))
+        if np.array_equal(decoded[ours], positions[theirs]):
+            return rgb[theirs[np.argsort(ours)]]
     totals = rgb[KDTree(positions, balanced_tree=False).query(decoded)[1]].astype(np.float64)
     nearest = KDTree(decoded, balanced_tree=False).query(positions)[1]
     totals += np.stack([np.bincount(nearest, column, len(decoded)) for column in rgb.T], axis=1)
@@ -93,19 +94,42 @@ def _sorted(positions: np.ndarray, rgb: np.ndarray) -> Frame:
     return positions[first].astype(np.int32), rgb[first]
 
 
-def _sequence_frames(data: Data, index: int) -> list[Frame]:
-    """Each sequence in turn, a clip's length further on each time round."""
-    lap, which = divmod(index, len(data.sequences))
-    files = find_frames(data.sequences[which])[: data.first_frames]
+def _stretch(data: Data, frames: Path, lap: int) -> list[Frame]:
+    """A clip's length of the files, further on with each `lap`."""
+    files = find_frames(frames)[: data.first_frames]
     starts = sorted({*range(0, len(files) - data.frames, data.frames), max(0, len(files) - data.frames)})
-    start = starts[lap // len(data.qps) % len(starts)]
-    frames = []
-    for file in files[start : start + data.frames]:
-        cloud = read_ply(file.path)
-        with naming(file.path):
-            frames.append((to_voxels(cloud.positions)[0], to_8_bits(cloud.colours)))
+    clouds = [(file.path, read_ply(file.path)) for file in files[starts[lap % len(starts)] :][: data.frames]]
+    found = []
+    for path, cloud in clouds:
+        with naming(path):
+            found.append((cloud.positions, to_8_bits(cloud.colours)))
+    return found
+
+
+def _sequence_frames(data: Data, index: int) -> list[Frame]:
+    """Each sequence in turn, at each QP."""
+    lap, which = divmod(index, len(data.sequences))
+    frames = _stretch(data, data.sequences[which], lap // len(data.qps))
+    with naming(data.sequences[which]):
+        return _near_zero([(to_voxels(positions)[0], rgb) for positions, rgb in frames])
+
+
+def _near_zero(frames: list[Frame]) -> list[Frame]:
     corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) // 128 * 128
     return [(positions - corner, rgb) for positions, rgb in frames]
+
+
+def _paired_clip(data: Data, index: int) -> Clip:
+    lap, which = divmod(index, len(data.pairs))
+    pair = data.pairs[which]
+    if len({len(find_frames(frames)[: data.first_frames]) for frames in (pair.source, pair.decoded)}) > 1:
+        raise BqeError(f"{pair.decoded}: has another number of frames than {pair.source}")
+    sources, decoded = (_stretch(data, frames, lap) for frames in (pair.source, pair.decoded))
+    with naming(pair.decoded):
+        frames = [as_host_frame(to_voxels(positions)[0], rgb, time) for time, (positions, rgb) in enumerate(decoded)]
+    return Clip(
+        pair.qp, 0, frames, [wanted_colours(source, frame[0]) for source, frame in zip(sources, decoded, strict=True)]
+    )
 
 
 def _mesh_frames(data: Data, qp: int, scale: float, harsh: bool, rng: Generator) -> list[Frame]:
@@ -122,8 +146,7 @@ def _mesh_frames(data: Data, qp: int, scale: float, harsh: bool, rng: Generator)
             frames = change(frames, rng) if rng.random() < share else frames
     for share, change in ((data.relit, relit), (data.cuts, cut)):
         frames = change(frames, rng) if rng.random() < share else frames
-    corner = np.min([bounds(positions)[0] for positions, _ in frames], axis=0) // 128 * 128
-    return [(positions - corner, rgb) for positions, rgb in frames]
+    return _near_zero(frames)
 
 
 def through_codec(
@@ -172,6 +195,8 @@ def _drawn_clip(data: Data, codecs: dict[str, Codec], index: int, rng: Generator
 
 def make_clip(data: Data, codecs: dict[str, Codec], seed: int, index: int) -> Clip:
     """Clip `index` of a recipe. It depends on nothing but the arguments."""
+    if data.pairs:
+        return _paired_clip(data, index)
     rng = np.random.default_rng([seed, index])
     for _ in range(_TRIES - 1 if data.meshes else 0):
         with suppress(HostError):

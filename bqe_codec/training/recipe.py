@@ -41,7 +41,16 @@ class Coding(Settings):
     share: PositiveFloat = 1
 
 
+class Pair(Settings):
+    """Frames that are already decoded, and their source."""
+
+    source: Located
+    decoded: Located
+    qp: int = Field(ge=4, le=63)
+
+
 class Data(Settings):
+    pairs: list[Pair] = []
     meshes: Files = []
     photos: Files = []
     sequences: list[Located] = []
@@ -59,12 +68,14 @@ class Data(Settings):
     points: int = Field(50_000, ge=2000)  # in a frame made from a mesh
     targets: PositiveInt = 2  # frames of a clip that are learned from
     qps: list[Annotated[int, Field(ge=4, le=63)]] = Field(list(range(4, 55)), min_length=1)
-    codings: list[Coding] = Field(min_length=1)
+    codings: list[Coding] = []
 
     @model_validator(mode="after")
     def _has_content(self) -> "Data":
-        if not self.meshes and not self.sequences:
-            raise ValueError("name some meshes or sequences")
+        if self.pairs and (self.meshes or self.sequences or self.codings):
+            raise ValueError("pairs need a group of their own, without meshes, sequences or codings")
+        if not self.pairs and not ((self.meshes or self.sequences) and self.codings):
+            raise ValueError("name some meshes or sequences and their codings, or some pairs")
         return self
 
 

@@ -27,7 +27,8 @@ _HELD_OUT = 20  # every so-manieth clip from meshes is for validation; from sequ
 
 def clip_folder(data: Data, seed: int, codecs: dict[str, Codec], cache: Path) -> Path:
     """Named after the recipe, sources and codecs that the clips come from, so that a change never meets stale ones."""
-    files = [*data.meshes, *data.photos, *(file.path for frames in data.sequences for file in find_frames(frames))]
+    sequences = [*data.sequences, *(frames for pair in data.pairs for frames in (pair.source, pair.decoded))]
+    files = [*data.meshes, *data.photos, *(file.path for frames in sequences for file in find_frames(frames))]
     facts = (
         seed,
         data.model_dump_json(exclude={"clips", "harsh", "targets", "estimator_only"}),

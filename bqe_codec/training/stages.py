@@ -52,7 +52,9 @@ class Stages:
         self._counts: dict[int, int] = {0: 0}  # how many of the first so many clips are learned from
 
     def _precision(self) -> Any:
-        return torch.autocast(self._device.type, torch.bfloat16, enabled=working_dtype(self._device) == torch.bfloat16)
+        """Cached casts would add up the samples' gradients in bfloat16."""
+        wanted = working_dtype(self._device) == torch.bfloat16
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=wanted, cache_enabled=False)
 
     def _taught(self, done: float = 1) -> list[Path]:
         """The clips that the network learns from, once this share of its steps is done."""
