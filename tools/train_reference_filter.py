@@ -1,8 +1,8 @@
-"""Train the in-loop reference filter on the default recipe's samples.
+"""Train the in-loop reference filter on the samples of a recipe for the `default-1` family.
 
     python tools/train_reference_filter.py SAMPLES_FOLDER OUT.safetensors
 
-SAMPLES_FOLDER is the `default-r4-moved-3` folder in that recipe's cache. Where the codec skips a region, the filter
+SAMPLES_FOLDER is the `default-1-r4-moved-3-*` folder in that recipe's cache. Where the codec skips a region, the filter
 meets its own output again. So each sample goes through it several times, and every pass counts in the loss.
 The weights are part of the in-loop tool version: a release that changes them must raise that version.
 """
