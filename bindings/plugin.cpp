@@ -120,7 +120,9 @@ const bqe_api api = {
   openSession,
   closeSession,
   [](const bqe_frame* frame) { return guarded([=] { return session.attr("push")(wrap(frame)), 0; }); },
-  [](bqe_points*) { return guarded([] { return session.attr("pull")().cast<int>(); }); },
+  [](bqe_points* replacement) {
+    return guarded([=] { return session.attr("pull")(reinterpret_cast<uintptr_t>(replacement)).cast<int>(); });
+  },
   [] { return guarded([] { return session.attr("flush")(), 0; }); },
   [](const bqe_unit* unit) {
     return guarded([=] { return session.attr("read_unit")(unit->type, py::bytes(unit->data, unit->length)).cast<int>(); });

@@ -16,6 +16,8 @@ from bqe_codec.cli.options import (
     Log,
     ModelName,
     Out,
+    RestorationModel,
+    RestoreGeometry,
     Threads,
     show,
 )
@@ -36,6 +38,8 @@ def decode(
     known_qp: KnownQp = True,
     delay: Delay = None,
     log: Log = None,
+    restore_geometry: RestoreGeometry = False,
+    restoration_model: RestorationModel = None,
     first_frame: Annotated[int, Option(min=0, help="The first output frame's number.")] = 0,
     model: ModelName = "default",
     device: Device = None,
@@ -48,7 +52,17 @@ def decode(
     from bqe_codec.hosts.binary import Codec
     from bqe_codec.plugin.environment import FilterSettings
 
-    settings = FilterSettings(model, device, threads, known_qp, not no_enhance, delay=delay, log=log)
+    settings = FilterSettings(
+        model,
+        device,
+        threads,
+        known_qp,
+        not no_enhance,
+        delay=delay,
+        log=log,
+        restore_geometry=restore_geometry,
+        restoration_model=restoration_model,
+    )
     refuse_overwrite([stream], [log] if log else [])
     _written(decoder.decode(Codec.at(codec), stream, out, settings, first_frame)[0], as_json)
 
@@ -58,6 +72,8 @@ def enhance(
     out: Out,
     delay: Delay = None,
     bit_depth: BitDepth = None,
+    restore_geometry: RestoreGeometry = False,
+    restoration_model: RestorationModel = None,
     model: ModelName = "default",
     device: Device = None,
     threads: Threads = None,
@@ -70,4 +86,13 @@ def enhance(
     from bqe_codec.postfilter.enhancer import Enhancer
     from bqe_codec.postfilter.files import enhance_files
 
-    _written(enhance_files(files, out, Enhancer(model, device, threads, delay=delay, bit_depth=bit_depth)), as_json)
+    enhancer = Enhancer(
+        model,
+        device,
+        threads,
+        delay=delay,
+        bit_depth=bit_depth,
+        restore_geometry=restore_geometry,
+        restoration_model=restoration_model,
+    )
+    _written(enhance_files(files, out, enhancer), as_json)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from bqe_codec.cli.options import AsJson, Device, ModelName, Threads, show
+from bqe_codec.errors import BqeError
 
 
 def train(
@@ -23,15 +24,22 @@ def train(
     """Train or fine-tune a model. Resumes where it stopped; runs under torchrun too."""
     from bqe_codec.settings import read_settings
     from bqe_codec.training.recipe import Recipe
+    from bqe_codec.training.restoration_recipe import RestorationRecipe, trains_restoration
 
-    settings = read_settings(recipe, Recipe)
+    settings = read_settings(recipe, RestorationRecipe) if trains_restoration(recipe) else read_settings(recipe, Recipe)
     from bqe_codec.kernels.device import choose_device, choose_threads, use_threads
     from bqe_codec.training import train as training
 
     use_threads(threads or max(1, choose_threads(None) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-    weights = training.train(
-        settings.model_copy(update={"start": model or settings.start}), out, choose_device(device), cache
-    )
+    if isinstance(settings, RestorationRecipe):
+        from bqe_codec.training.restoration import train_restoration
+
+        if model or device not in (None, "cpu") or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise BqeError("geometry restoration is trained from the start, in one process on the CPU")
+        weights = train_restoration(settings, out, cache)
+    else:
+        settings = settings.model_copy(update={"start": model or settings.start})
+        weights = training.train(settings, out, choose_device(device), cache)
     if os.environ.get("RANK", "0") == "0":
         show({"model": str(weights)}, f"wrote {weights}", as_json)
 

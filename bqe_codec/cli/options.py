@@ -21,6 +21,15 @@ Log = Annotated[Path | None, Option("--log", metavar="CSV", help="Record what th
 BitDepth = Annotated[
     int | None, Option("--bit-depth", min=8, max=16, help="The depth of colours that are stored in more than 8 bits.")
 ]
+RestoreGeometry = Annotated[
+    bool, Option("--restore-geometry", help="Also restore the points that scaled octree geometry lost.")
+]
+RestorationModel = Annotated[
+    Path | None,
+    Option(
+        "--restoration-model", metavar="FILE", exists=True, dir_okay=False, help="Restore with networks from bqe train."
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

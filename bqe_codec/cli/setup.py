@@ -8,7 +8,20 @@ from typing import Annotated
 from typer import Option
 
 from bqe_codec.cli.encoding import Tools
-from bqe_codec.cli.options import AsJson, CodecPath, Delay, Device, KnownQp, Log, ModelName, Threads, components, show
+from bqe_codec.cli.options import (
+    AsJson,
+    CodecPath,
+    Delay,
+    Device,
+    KnownQp,
+    Log,
+    ModelName,
+    RestorationModel,
+    RestoreGeometry,
+    Threads,
+    components,
+    show,
+)
 from bqe_codec.errors import BqeError
 
 
@@ -76,6 +89,8 @@ def env(
     known_qp: KnownQp = True,
     delay: Delay = None,
     log: Log = None,
+    restore_geometry: RestoreGeometry = False,
+    restoration_model: RestorationModel = None,
     model: ModelName = "default",
     device: Device = None,
     threads: Threads = None,
@@ -89,6 +104,15 @@ def env(
         raise BqeError(f"mode {mode!r} is not plain or in-loop; `bqe guide` adds guidance to a finished stream")
     if tool and mode != "in-loop":
         raise BqeError("tools are for in-loop mode")
-    variables = FilterSettings(model, device, threads, known_qp, delay=delay, log=log).variables()
+    variables = FilterSettings(
+        model,
+        device,
+        threads,
+        known_qp,
+        delay=delay,
+        log=log,
+        restore_geometry=restore_geometry,
+        restoration_model=restoration_model,
+    ).variables()
     variables |= learning_variables(tuple(tool or ())) if mode == "in-loop" else {LOOP_VARIABLE: ""}
     show(variables, "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), as_json)

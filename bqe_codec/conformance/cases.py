@@ -28,6 +28,11 @@ class Case:
     offset: int = 0  # of every coordinate
     delay: int | None = None
     enhanced: bool = True  # False: the colours must pass through untouched
+    restores: bool = False  # decoded with --restore-geometry
+
+    @property
+    def gains_points(self) -> bool:
+        return self.restores and bool({"sequenceScale", "codingScale"} & set(self.options))
 
     def clouds(self) -> Iterator[Cloud]:
         for time in range(self.frames):
@@ -72,6 +77,11 @@ CASES = (
     Case("reflectance", condition="c1-intra", attributes=("color", "reflectance"), hosts=_NO_REFLECTANCE),
     Case("geometry-only", condition="c1-intra", attributes=(), enhanced=False),
     Case("lossless", condition="c1-intra", options={"colourMatrix": 0}, hosts=_LOSSLESS, qp=4, enhanced=False),
+    Case("restore-quarter", 5, "c1-intra", {"sequenceScale": 0.25}, _MERGED, restores=True),
+    Case("restore-uneven", 2, "c1-intra", {"sequenceScale": 0.75}, _MERGED, offset=-300, restores=True),
+    Case("restore-zyx", options={"codingScale": 0.5, "geometry_axis_order": 0}, hosts=_MERGED, restores=True),
+    Case("restore-lossless", 2, restores=True),
+    Case("restore-trisoup", 2, "c1-intra", hosts=_TRISOUP, restores=True),
     Case("guided", 5, options={"randomAccessPeriod": 4}, mode="guided"),
     Case("in-loop", 6, options={"randomAccessPeriod": 4}, mode="in-loop"),
     Case("in-loop-slices", options=_SLICES, mode="in-loop", qp=28),

@@ -17,6 +17,8 @@ from bqe_codec.hosts.decoder import run_decoder
 from bqe_codec.hosts.encoder import STREAM, run_encoder, stage
 from bqe_codec.hosts.modes import Coded, Encoding, encode_staged, frame_md5
 from bqe_codec.kernels.device import choose_device
+from bqe_codec.metrics.geometry import geometry_psnr
+from bqe_codec.metrics.matching import Pairing
 from bqe_codec.metrics.psnr import decibels, errors
 from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.postfilter.enhancer import Enhancer
@@ -26,6 +28,7 @@ from bqe_codec.postfilter.files import enhance_files
 OFFLINE_TOLERANCE = (1, 0.001)
 CUDA_TOLERANCE = (3, 0.1)
 _OTHER_THREADS = 3
+_LEAST_RESTORED = 3  # dB of D1 and of D2
 
 
 class NotApplicableError(Exception):
@@ -44,7 +47,9 @@ def _identical(ours: list[Path], theirs: list[str], what: str) -> None:
 
 def _close(ours: list[Path], theirs: list[Path], tolerance: tuple[int, float], what: str) -> None:
     for index, pair in enumerate(zip(ours, theirs, strict=True)):
-        a, b = (read_ply(path).colours.astype(int) for path in pair)
+        first, second = map(read_ply, pair)
+        _require(np.array_equal(first.positions, second.positions), f"frame {index} has other points than {what}")
+        a, b = first.colours.astype(int), second.colours.astype(int)
         largest, share = np.abs(a - b).max(), (a != b).mean()
         complaint = f"frame {index} differs from {what} in {share:.2%} of its values, by up to {largest}"
         _require(largest <= tolerance[0] and share <= tolerance[1], complaint)
@@ -52,15 +57,21 @@ def _close(ours: list[Path], theirs: list[Path], tolerance: tuple[int, float], w
 
 class CaseRun:
     def __init__(
-        self, case: Case, job: Encoding, stock: Codec | None, enhancer: Callable[[int | None], Enhancer], folder: Path
+        self,
+        case: Case,
+        job: Encoding,
+        stock: Codec | None,
+        enhancer: Callable[[int | None, bool], Enhancer],
+        folder: Path,
     ) -> None:
-        self._case, self._job, self._stock, self._enhancer, self._folder = case, job, stock, enhancer, folder
+        self._case, self._job, self._stock, self._folder = case, job, stock, folder
+        self._enhancer = functools.partial(enhancer, case.delay, case.restores)
         self._staged = stage(((case.name, cloud) for cloud in case.clouds()), folder, job.codec)
-        self._settings, self._runs = replace(job.settings, delay=case.delay), 0
+        self._settings, self._runs = replace(job.settings, delay=case.delay, restore_geometry=case.restores), 0
 
     @property
     def _exact(self) -> bool:
-        return self._enhancer(self._case.delay).model.config.exact
+        return self._enhancer().model.config.exact
 
     def _same(self, ours: list[Path], theirs: list[Path], tolerance: tuple[int, float], what: str) -> None:
         """The same colours, or within `tolerance` for a floating-point model."""
@@ -118,7 +129,7 @@ class CaseRun:
         _identical(self._plain, self._coded.md5s, "the encoder's reconstruction")
 
     def colours(self) -> None:
-        """Only lossy colours change, and luma gains; under guidance, nothing is worse."""
+        """Only lossy colours change, and luma gains; under guidance, nothing is worse. Restored points are nearer."""
         if not self._case.enhanced:
             _identical(self._enhanced, [frame_md5(path) for path in self._plain], "the plain decode")
             return
@@ -128,8 +139,12 @@ class CaseRun:
             same = len(before.rows) == len(after.rows) and np.array_equal(
                 after.with_colours(before.colours).rows, before.rows
             )
-            _require(same, f"more than the colours of frame {index} changed")
             source = read_ply(self._staged.source(index))
+            if self._case.gains_points:
+                plain, restored = (np.array(geometry_psnr(Pairing.of(source, c), source, 1)) for c in (before, after))
+                _require((restored > plain + _LEAST_RESTORED).all(), f"frame {index} is not restored")
+            else:
+                _require(same, f"more than the colours of frame {index} changed")
             gains.append(decibels(errors(source, after)) - decibels(errors(source, before)))
             guided = self._case.mode == "guided"
             _require(not guided or gains[-1].min() >= 0, f"frame {index} is worse than the plain decode")
@@ -142,7 +157,7 @@ class CaseRun:
             raise NotApplicableError("files do not carry what the stream says")
         files = [FrameFile(path, number) for number, path in enumerate(self._plain)]
         blind = self._decode(self._job.codec, replace(self._settings, known_qp=False))
-        enhancer = self._enhancer(self._case.delay)
+        enhancer = self._enhancer()
         self._same(blind, enhance_files(files, self._folder / "offline", enhancer), OFFLINE_TOLERANCE, "`bqe enhance`")
 
     def repeat(self) -> None:

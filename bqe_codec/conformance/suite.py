@@ -34,7 +34,9 @@ class Suite:
         self._codec, self._stock, self._settings = codec, stock, replace(settings, plugin=plugin)
         self._settings.variables()
         self._enhancer = functools.cache(
-            lambda delay: Enhancer(settings.model, settings.device, settings.threads, delay=delay)
+            lambda delay, restores: Enhancer(
+                settings.model, settings.device, settings.threads, delay=delay, restore_geometry=restores
+            )
         )
 
     def _outcomes(self, case: Case, folder: Path) -> Iterator[Outcome]:

@@ -11,7 +11,7 @@ from bqe_codec.evaluation.names import FileNames
 from bqe_codec.evaluation.schedule import Point, Schedule
 from bqe_codec.frames.atomic import write_whole
 from bqe_codec.frames.sequence import output_paths
-from bqe_codec.postfilter.registry import SHIPPED
+from bqe_codec.postfilter.registry import RESTORATION, SHIPPED
 
 
 def _md5_list(md5s: list[str]) -> str:
@@ -69,7 +69,15 @@ class _Folder:
             self.files[copy := f"{sha256[:16]}.model"] = Path(settings.model).read_bytes()
         flags = [f"--model={f'../{copy}' if copy else shipped[0]}", *([] if settings.known_qp else ["--blind"])]
         flags += [] if settings.delay is None else [f"--delay={settings.delay}"]
-        used = Filter(model_sha256=sha256, model_file=copy, known_qp=settings.known_qp, delay=settings.delay)
+        flags += ["--restore-geometry"] if settings.restore_geometry else []
+        restoration = RESTORATION.id if settings.restore_geometry else None
+        used = Filter(
+            model_sha256=sha256,
+            model_file=copy,
+            known_qp=settings.known_qp,
+            delay=settings.delay,
+            restoration=restoration,
+        )
         self._add_decode(stream, self._variants.of(point.variant, point.variant), result, used, flags)
 
 

@@ -58,7 +58,7 @@ def _close_ups(source: Cloud, decoded: Cloud) -> dict[str, str]:
     camera, pictures = Camera.around(source), {}
     window = busiest_window(camera.picture(source), _CLOSE_UP)
     for name, cloud in (("source", source), ("decoded", decoded)):
-        Image.fromarray(camera.picture(cloud)[window]).save(file := io.BytesIO(), "png")
+        Image.fromarray(camera.picture(cloud, front=source)[window]).save(file := io.BytesIO(), "png")
         pictures[name] = base64.b64encode(file.getvalue()).decode()
     return pictures
 

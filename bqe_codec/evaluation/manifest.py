@@ -18,6 +18,7 @@ class Filter(BaseModel):
     model_file: FileName | None  # None for a shipped model
     known_qp: bool
     delay: int | None
+    restoration: str | None = None  # the id of the networks that restored the geometry
 
 
 class Decode(BaseModel):

@@ -48,6 +48,7 @@ class Variant(Settings):
     known_qp: bool = True
     delay: NonNegativeInt | None = None
     enhance: bool = True
+    restore_geometry: bool = False
     sequences: list[str] | None = None
 
 

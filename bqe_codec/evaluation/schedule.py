@@ -22,6 +22,7 @@ from bqe_codec.inloop.complexity import tool_complexity
 from bqe_codec.kernels.device import choose_device
 from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.postfilter.complexity import complexity
+from bqe_codec.postfilter.registry import RESTORATION
 from bqe_codec.postfilter.store import load_model
 
 # The code that decides a result. An anchor's depends on none: it is the codec's stream, measured as pc_error does.
@@ -148,11 +149,14 @@ class Schedule:
         # The device and the threads change no frame, but they do change the times.
         machine = self.provenance["software"]["torch"], self.provenance["device"], plain.settings.threads
         filtering = model, _hash_code(_FILTER), machine
-        shown = replace(plain, settings=replace(plain.settings, known_qp=variant.known_qp, delay=variant.delay))
+        asked = replace(plain.settings, known_qp=variant.known_qp, delay=variant.delay, enhance=variant.enhance)
+        shown = replace(plain, settings=replace(asked, restore_geometry=variant.restore_geometry))
+        restoration = [RESTORATION.id] if variant.restore_geometry else []
 
         def enhancing(job: CodeJob, of_anchor: EnhanceJob | None) -> EnhanceJob:
-            folder = self._jobs / fingerprint(job.folder.name, filtering, variant.known_qp, variant.delay)
-            return EnhanceJob(f"{name}, {where}", folder, colours, shown, job, of_anchor)  # the filter moves no point
+            folder = self._jobs / fingerprint(job.folder.name, filtering, variant.known_qp, variant.delay, *restoration)
+            measures = reference if restoration else colours  # the filter alone moves no point
+            return EnhanceJob(f"{name}, {where}", folder, measures, shown, job, of_anchor)
 
         enhanced = enhancing(anchor, None)
         if variant.mode != "plain":

@@ -8,7 +8,7 @@ from typing import Any
 from bqe_codec.evaluation.jobs import Result
 from bqe_codec.evaluation.stored import SIDES
 from bqe_codec.frames.colour import COMPONENTS
-from bqe_codec.metrics.bdrate import Curve, CurveError, bd_delta
+from bqe_codec.metrics.bdrate import Curve, CurveError, Delta, bd_delta
 from bqe_codec.metrics.geometry import MEASURES
 from bqe_codec.metrics.psnr import weighted
 
@@ -36,12 +36,14 @@ def _gain(point: Result, component: str) -> float:
 
 
 def _figures(points: list[Result], where: str, notes: list[str]) -> Figures:
+    deltas: dict[tuple[str, str], Delta] = {}
+
     def bd_rate(bits: str, measure: str) -> float | None:
         anchor, test = (Curve([p[s][bits] for p in points], [p[s]["psnr"][measure] for p in points]) for s in SIDES)
         if anchor == test:  # as geometry's are, whatever their shape
             return 0.0
         try:
-            delta = bd_delta(anchor, test)
+            delta = deltas[bits, measure] = bd_delta(anchor, test)
             rate, remark = delta.rate, delta.flag
         except CurveError as error:
             rate, remark = None, str(error)
@@ -72,6 +74,12 @@ def _figures(points: list[Result], where: str, notes: list[str]) -> Figures:
     if loses_geometry(points):
         figures["bd_rate_geometry"] = {measure: bd_rate("geometry_bits", measure) for measure in MEASURES}
         figures["bd_rate_total"] |= {measure: bd_rate("total_bits", measure) for measure in MEASURES}
+        if any(_gain(point, measure) for point in points for measure in MEASURES):
+            found = {measure: deltas.get(("geometry_bits", measure)) for measure in MEASURES}
+            figures["bd_psnr_geometry"] = {measure: delta and delta.psnr for measure, delta in found.items()}
+            figures["overlap_geometry"] = {measure: delta and 100 * delta.overlap for measure, delta in found.items()}
+            figures["d1_gain_by_rate"] = {point["rate"]: _gain(point, "d1") for point in points}
+            figures["least_gain"] |= {m: min(_gain(point, m) for point in points) for m in MEASURES}
     if "iwssim" in points[0]["test"]:
         figures["iwssim"] = {side: fmean(point[side]["iwssim"] for point in points) for side in SIDES}
     return figures

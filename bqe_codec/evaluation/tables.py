@@ -93,14 +93,23 @@ def variant_tables(results: Result, variant: str) -> list[Table]:
     total = _bd("BD", "bd_rate_total", tuple(average["bd_rate_total"]))
     total += [(f"{side.title()} time", "time", side, ".2f") for side in ("encoder", "decoder")]
     rates = [(rate, "luma_gain_by_rate", rate, "+.3f") for rate in average["luma_gain_by_rate"]]
-    least = [(HEADINGS[c], "least_gain", c, "+.3f") for c in COMPONENTS]
+    least = [(HEADINGS[c], "least_gain", c, "+.3f") for c in summary["least_gain"]]
     tables = [
         _by_sequence("Mean PSNR gain (dB) and BD-rate on colour bits (%)", summary, main),
         _by_sequence("BD-rate on total bits (%), and CPU time over the anchor's", summary, total),
         _by_sequence("Luma gain at each rate point (dB)", summary, rates),
         _by_sequence("Least gain at any rate point (dB)", summary, least, ("Least", summary)),
     ]
-    if "bd_rate_geometry" in average:
+    if "d1_gain_by_rate" in average:  # the geometry was restored
+        columns = _bd("BD", "bd_rate_geometry", MEASURES)
+        columns += [(f"Overlap {HEADINGS[m]}", "overlap_geometry", m, ".0f") for m in MEASURES]
+        columns += [(f"BD-PSNR {HEADINGS[m]}", "bd_psnr_geometry", m, "+.2f") for m in MEASURES]
+        gains = [(rate, "d1_gain_by_rate", rate, "+.2f") for rate in average["d1_gain_by_rate"]]
+        tables[1:1] = [
+            _by_sequence("BD-rate on geometry bits (%), the curves' overlap (%) and BD-PSNR (dB)", summary, columns),
+            _by_sequence("D1 gain at each rate point (dB)", summary, gains),
+        ]
+    elif "bd_rate_geometry" in average:
         tables.insert(1, _by_sequence("BD-rate on geometry bits (%)", summary, _bd("BD", "bd_rate_geometry", MEASURES)))
     if "iwssim" in average:
         columns = [(side.title(), "iwssim", side, ".4f") for side in SIDES]
@@ -128,6 +137,7 @@ def point_table(name: str, points: list[Result]) -> Table:
 def _settings(facts: Result) -> list[str]:
     post = [facts["model"], "told the QP" if facts["known_qp"] else "blind"] if facts["enhance"] else ["none"]
     post += [f"delay {facts['delay']}"] if facts["enhance"] and facts.get("delay") is not None else []
+    post += ["restores geometry"] if facts.get("restore_geometry") else []
     return [facts["codec"], facts["condition"], " ".join([facts["mode"], *facts["tools"]]), ", ".join(post)]
 
 

@@ -11,7 +11,7 @@ from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.decoder import plugin_variables, run_decoder
 from bqe_codec.hosts.modes import frame_md5
 from bqe_codec.plugin.environment import FilterSettings
-from bqe_codec.postfilter.registry import SHIPPED
+from bqe_codec.postfilter.registry import RESTORATION, SHIPPED
 from bqe_codec.progress import progress
 from bqe_codec.stream.units import survey
 from bqe_codec.text import read_text
@@ -60,6 +60,9 @@ def _check(folder: Path, stream: Stream, decode: Decode, codecs: list[Codec], se
         if used := decode.filter:
             model = _model(folder, used)
             settings = replace(settings, enhance=True, model=model, known_qp=used.known_qp, delay=used.delay)
+            if used.restoration not in (None, RESTORATION.id):
+                raise BqeError(f"needs restoration model {used.restoration}, which this release of bqe does not have")
+            settings = replace(settings, restore_geometry=used.restoration is not None)
         with tempfile.TemporaryDirectory(prefix="bqe-") as scratch:
             variables = plugin_variables(codec, contents, settings)
             run_decoder(codec, path, contents, Path(scratch), variables, compare)

@@ -7,6 +7,7 @@ import numpy as np
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.frames.grid import to_voxels
 from bqe_codec.frames.side_info import SideInfo
+from bqe_codec.frames.source_grid import SourceGrid
 
 _WORD = 65535
 
@@ -25,6 +26,7 @@ class DecodedFrame:
     side: SideInfo | None = None  # None: to be estimated
     number: int | None = None
     step: float = 1.0  # of the grid, in the positions' own unit
+    source_grid: SourceGrid | None = None  # for scaled geometry that is to be restored
 
     @classmethod
     def of_rgb(

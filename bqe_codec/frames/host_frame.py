@@ -10,6 +10,7 @@ from bqe_codec.frames.decoded import Colours, DecodedFrame
 from bqe_codec.frames.grid import bounds, to_voxels
 from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.side_info import SideInfo, SliceInfo, Transform
+from bqe_codec.frames.source_grid import SourceGrid
 
 _AXES = ("zyx", "xyz", "xzy", "yzx", "zyx", "zxy", "yxz", "xyz")  # by geometry_axis_order
 _LOSSLESS_QP = 4
@@ -40,6 +41,8 @@ class HostFrame:
     intra_period: int = 0
     frame_count: int = 0
     predicts: int = 0
+    takes_points: int = 0
+    origin: tuple[int, ...] = (0, 0, 0)
 
     @property
     def lossless(self) -> bool:
@@ -49,7 +52,23 @@ class HostFrame:
     @property
     def xyz(self) -> np.ndarray:
         assert self.positions is not None
-        return self.positions.take([_AXES[self.axis_order].index(axis) for axis in "xyz"], axis=1)
+        return self.positions.take(self._axes(blind=True), axis=1)
+
+    def _axes(self, blind: bool) -> list[int]:
+        """The columns of the positions, in the order in which the post filter sees them."""
+        return [_AXES[self.axis_order].index(axis) for axis in "xyz"] if blind or not self.slices else [0, 1, 2]
+
+    def source_grid(self, voxels: np.ndarray, blind: bool) -> SourceGrid | None:
+        """For the `voxels` of `decoded`, if they are a scaled octree."""
+        if self.trisoup or self.geometry_scale >= 1 or self.positions is None:
+            return None
+        cells = self.positions if self.position_step == 1 else np.rint(self.positions / self.position_step)
+        return SourceGrid.of_cells(voxels, (cells + self.origin)[:, self._axes(blind)], self.geometry_scale)
+
+    def in_own_axes(self, positions: np.ndarray, blind: bool) -> np.ndarray:
+        """Undo what `decoded` did to the order of the axes."""
+        axes = self._axes(blind)
+        return positions if axes == [0, 1, 2] else positions[:, np.argsort(axes)]
 
     def _space(self, matrix: int) -> ColourSpace:
         if matrix != _YCGCO:

@@ -12,7 +12,7 @@ from bqe_codec.frames.ply import is_whole, point_count
 from bqe_codec.frames.sequence import naming, output_paths
 from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.process import HostError, Usage, run_host
-from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.plugin.environment import RESTORE_VARIABLE, FilterSettings
 from bqe_codec.progress import progress
 from bqe_codec.stream.units import LOOP, CodedFrame, Survey, read_units, survey
 
@@ -100,7 +100,11 @@ def run_decoder(
 
     def checked(index: int, path: Path) -> None:
         nonlocal first_is_good
-        _check_points(index, path, contents.frames[index])
+        if variables.get(RESTORE_VARIABLE) != "1":
+            _check_points(index, path, contents.frames[index])
+        elif not first_is_good and point_count(path) < contents.frames[index].points:
+            # Restoring adds points, but it also merges duplicates. The codec alone tells that from a failure.
+            _try_first_frame(codec, stream, contents, folder)
         first_is_good = True
         take(index, path)
 

@@ -12,6 +12,7 @@ from bqe_codec.plugin.conda import runtime_variables
 from bqe_codec.postfilter.registry import NAMES, model_path
 
 ABI_VERSION = 2  # BQE_ABI_VERSION of bqe_abi.h
+RESTORE_VARIABLE = "BQE_RESTORE_GEOMETRY"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class FilterSettings:
     plugin: Path | None = None  # another build than the installed one
     delay: int | None = None  # the most frames to hold back
     log: Path | None = None  # gets a line for each frame: what the filter did, and why
+    restore_geometry: bool = False
+    restoration_model: Path | None = None  # other networks than the shipped ones
+
+    def __post_init__(self) -> None:
+        if self.restore_geometry and not self.enhance:
+            raise BqeError("restoring geometry needs the post filter, whose motion and colours it uses")
+        if self.restoration_model and not self.restore_geometry:
+            raise BqeError("a restoration model is for --restore-geometry")
 
     def variables(self) -> dict[str, str]:
         loading = {
@@ -46,6 +55,8 @@ class FilterSettings:
             "BQE_ENHANCE": str(int(self.enhance)),
             "BQE_DELAY": "" if self.delay is None else str(self.delay),
             "BQE_LOG": str(self.log.absolute()) if self.log else "",
+            RESTORE_VARIABLE: str(int(self.restore_geometry)),
+            "BQE_RESTORATION_MODEL": str(self.restoration_model.absolute()) if self.restoration_model else "",
         }
 
     @classmethod
@@ -64,6 +75,8 @@ class FilterSettings:
             bool(number("BQE_ENHANCE", 1)),
             delay=number("BQE_DELAY", 0) if os.environ.get("BQE_DELAY") else None,
             log=Path(log) if (log := os.environ.get("BQE_LOG")) else None,
+            restore_geometry=bool(number(RESTORE_VARIABLE, 0)),
+            restoration_model=Path(file) if (file := os.environ.get("BQE_RESTORATION_MODEL")) else None,
         )
 
 

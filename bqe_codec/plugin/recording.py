@@ -22,7 +22,7 @@ def to_arrays(frame: HostFrame) -> dict[str, np.ndarray]:
 
 def from_arrays(arrays: dict[str, Any]) -> HostFrame:
     facts = json.loads(str(arrays["facts"]))
-    slices = []
+    facts["origin"], slices = tuple(facts.get("origin", (0, 0, 0))), []
     for piece in facts.pop("slices"):
         values: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in piece.items()

@@ -4,6 +4,7 @@ Importing this is quick. torch and the model load on a thread while the host dec
 """
 
 import os
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from pathlib import Path
@@ -18,7 +19,7 @@ from bqe_codec.inloop.tools import LoopTools, tools_for
 from bqe_codec.kernels.heap import tune_memory
 from bqe_codec.plugin.conda import load_linked_torch
 from bqe_codec.plugin.environment import FilterSettings
-from bqe_codec.plugin.headers import read_struct
+from bqe_codec.plugin.headers import read_struct, struct
 from bqe_codec.plugin.recording import RECORD_VARIABLE, record
 from bqe_codec.postfilter.guidance import Guidance
 from bqe_codec.stream.guide import read_guide
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
     from bqe_codec.inloop.v1.encoder import LoopEncoder
     from bqe_codec.plugin.post_loop import PostLoop
+    from bqe_codec.postfilter.restoration.restorer import Restored
 
 
 class Session:
@@ -36,7 +38,8 @@ class Session:
         tune_memory()
         self._settings, self._guidance = FilterSettings.from_environment(), Guidance()
         self._record_in = os.environ.get(RECORD_VARIABLE)
-        self._finished = 0
+        self._finished: deque[Restored | None] = deque()  # for each frame, the points that replace its own
+        self._lent: list[np.ndarray] = []  # what the host is reading
         self._tools: LoopTools | None = None
         self._encoder: LoopEncoder | None = None
         self._encoding = False
@@ -63,19 +66,24 @@ class Session:
             slices.append(SliceInfo(raw.points, luma, chroma, Transform(raw.transform), bool(raw.inter), tuple(origin)))
             address += raw.size
         numbers = {field.name: getattr(side, field.name) for field in fields(HostFrame) if hasattr(side, field.name)}
-        numbers["slices"] = tuple(slices)
+        numbers |= {"slices": tuple(slices), "origin": tuple(side.origin)}
         return HostFrame(positions, coded, output, **numbers)
 
     def push(self, frame: HostFrame) -> None:
         if self._record_in:
             record(frame, Path(self._record_in))
         post_loop = self._loading.result()
-        self._finished += post_loop.push(frame) if post_loop else 1
+        self._finished += post_loop.push(frame) if post_loop else [None]
 
-    def pull(self) -> bool:
-        ready = self._finished > 0
-        self._finished -= ready
-        return ready
+    def pull(self, points_address: int = 0) -> bool:
+        if not self._finished:
+            return False
+        if (restored := self._finished.popleft()) and points_address:
+            self._lent = [np.ascontiguousarray(array) for array in restored]
+            points = struct("bqe_points").from_address(points_address)
+            points.positions, points.output, points.parents = (array.ctypes.data for array in self._lent)
+            points.points, points.on_source_grid = len(restored.parents), 1
+        return True
 
     def flush(self) -> None:
         if post_loop := self._loading.result():

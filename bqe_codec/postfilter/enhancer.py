@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from bqe_codec.frames.colour import ColourScale
 from bqe_codec.frames.decoded import DecodedFrame, in_type_of
 from bqe_codec.frames.limits import MAX_POINTS
 from bqe_codec.frames.side_info import SideInfo
+from bqe_codec.frames.source_grid import SourceGrid
 from bqe_codec.kernels.device import choose_device, choose_threads
 from bqe_codec.postfilter.driver import Driver
 from bqe_codec.postfilter.pipeline import Filtered, Pipeline
+from bqe_codec.postfilter.restoration.restorer import Restored, Restorer
 from bqe_codec.postfilter.store import Model, load_model
 
 _HIGHEST_QP = 99  # of G-PCC's syntax
@@ -44,6 +47,15 @@ def _array(name: str, given: Any) -> np.ndarray:
     return array
 
 
+def _holding(positions: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In the caller's type, unless the restored points reach past what that holds."""
+    return cast if np.array_equal(cast := positions.astype(dtype), positions) else positions
+
+
+def _beside(array: np.ndarray, tensor: torch.Tensor | None) -> Any:
+    return array if tensor is None else torch.from_numpy(array).to(tensor.device)
+
+
 class Enhancer:
     """Enhances a sequence's colours. Push frames in order, then flush; each frame's colours come back once, in order.
 
@@ -52,6 +64,8 @@ class Enhancer:
     threads: CPU threads; by default one for each core.
     delay: the most pushes by which a frame may come back late. With 0, each push returns its own frame.
     bit_depth: of integer colours above 255.
+    restore_geometry: also restore the points that scaled geometry lost. Each frame then comes back as `Restored`.
+    restoration_model: a file from `bqe train`, in place of the shipped networks for that.
     """
 
     def __init__(
@@ -62,12 +76,18 @@ class Enhancer:
         *,
         delay: int | None = None,
         bit_depth: int | None = None,
+        restore_geometry: bool = False,
+        restoration_model: str | Path | None = None,
     ) -> None:
         self.device, self._threads = choose_device(device), choose_threads(_whole("threads", threads, 1))
         self._most_delay, self._bit_depth = _whole("delay", delay, 0), _whole("bit_depth", bit_depth)
+        if restoration_model and not restore_geometry:
+            raise BqeError("a restoration model is for restoring geometry")
         # After a fork, OpenMP hangs on the thread that forked if it was used there before. A new thread is safe.
         with ThreadPoolExecutor(1, "bqe-load") as loader:
             self.model, self._driver = loader.submit(self._load, model).result()
+            file = Path(restoration_model) if restoration_model else None
+            self._restorer = loader.submit(Restorer.load, file).result() if restore_geometry else None
         self._start()
 
     def _load(self, name: str | Path) -> tuple[Model, Driver]:
@@ -75,9 +95,9 @@ class Enhancer:
         return model, model.driver(self.device)
 
     def _start(self) -> None:
-        self._pipeline, self._process = Pipeline(self._driver, self._threads, self._most_delay), os.getpid()
-        self._scale = ColourScale(self._bit_depth)
-        self._returns: deque[Callable[[np.ndarray | None], Any]] = deque()  # for each frame that is owed
+        self._pipeline = Pipeline(self._driver, self._threads, self._most_delay, self._restorer)
+        self._scale, self._process = ColourScale(self._bit_depth), os.getpid()
+        self._returns: deque[Callable[[Filtered], Any]] = deque()  # for each frame that is owed
 
     @property
     def delay(self) -> int:
@@ -93,6 +113,7 @@ class Enhancer:
         qp: the true QP, to use in place of the estimate.
         """
         self._own_the_threads()
+        tensor = positions.new_empty(0) if isinstance(positions, torch.Tensor) else None
         positions, rgb, number = (
             _array("positions", positions),
             _array("colours", colours).copy(),
@@ -110,9 +131,20 @@ class Enhancer:
         before = frame.output.values if frame else rgb
         like = colours.new_empty(0) if isinstance(colours, torch.Tensor) else None
 
-        def as_given(after: np.ndarray | None) -> Any:
-            result = rgb if after is None else in_type_of(rgb, peak, before, after)
+        kept = positions.copy() if self._restorer else None
+        if self._restorer and frame:
+            frame = replace(frame, source_grid=SourceGrid.of_positions(frame.voxels, positions, frame.step))
+
+        def as_colours(after: np.ndarray | None, parents: Any) -> Any:
+            result = rgb if after is None else in_type_of(rgb[parents], peak, before[parents], after)
             return result if like is None else torch.from_numpy(result).to(like)
+
+        def as_given(result: Filtered) -> Any:
+            if kept is None:
+                return as_colours(result.colours, slice(None))
+            points, after, parents = result.restored or (kept, result.colours, np.arange(len(kept), dtype=np.int32))
+            points = _holding(points, kept.dtype)
+            return Restored(_beside(points, tensor), as_colours(after, parents), _beside(parents, tensor))
 
         def add() -> list[Filtered]:
             self._returns.append(as_given)
@@ -129,7 +161,7 @@ class Enhancer:
     def _run(self, step: Callable[[], list[Filtered]]) -> list[Any]:
         """A failure or an interrupt ends the sequence, and leaves the enhancer ready for another."""
         try:
-            return [self._returns.popleft()(result.colours) for result in step()]
+            return [self._returns.popleft()(result) for result in step()]
         except BaseException:
             self._pipeline.abandon()
             self._start()

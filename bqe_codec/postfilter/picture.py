@@ -9,6 +9,7 @@ from torch import Tensor
 from bqe_codec.frames.colour import ColourSpace
 from bqe_codec.frames.decoded import DecodedFrame
 from bqe_codec.frames.side_info import SideInfo
+from bqe_codec.frames.source_grid import SourceGrid
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.ycbcr import as_decoded, as_words, corrected, to_ycbcr
@@ -24,6 +25,7 @@ class Picture:
     output: Tensor  # (N, 3) `as_words`
     space: ColourSpace
     side: SideInfo | None
+    source_grid: SourceGrid | None = None
 
     @classmethod
     def of(cls, frame: DecodedFrame, origins: OriginSearch, device: torch.device) -> "Picture":
@@ -36,7 +38,13 @@ class Picture:
             colours = as_decoded(plain)
         origin = frame.side.largest.raht_origin if frame.side else None
         tree = Octree(voxels, colours, origin) if origin else origins.tree(voxels, colours)
-        return cls(tree, tree.voxel_of, voxel_means(tree, colours - plain), output, frame.output.space, frame.side)
+        rounding = voxel_means(tree, colours - plain)
+        return cls(tree, tree.voxel_of, rounding, output, frame.output.space, frame.side, frame.source_grid)
+
+    @property
+    def plain(self) -> np.ndarray:
+        """(N, 3) uint16: the output colours as they came."""
+        return self.output.cpu().numpy().view(np.uint16)
 
     def corrected(self, correction: Tensor) -> np.ndarray:
         """(N, 3) uint16: the output colours plus a (V, 3) int16 change in YCbCr."""

@@ -15,7 +15,10 @@ from bqe_codec.kernels.heap import release_memory
 from bqe_codec.kernels.kernel import geometry_device
 from bqe_codec.network import script
 from bqe_codec.postfilter.driver import Driver
+from bqe_codec.postfilter.guidance import blend
+from bqe_codec.postfilter.restoration.restorer import Restored, Restorer
 from bqe_codec.postfilter.window import Ready, Window
+from bqe_codec.stream.guide import BLIND, Strengths
 
 _FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
 _FRAMES_BETWEEN_TRIMS = 16  # without them, holes in the heap creep up over a long sequence
@@ -25,15 +28,18 @@ _FRAMES_BETWEEN_TRIMS = 16  # without them, holes in the heap creep up over a lo
 class Filtered:
     colours: np.ndarray | None  # (N, 3) uint16 in place of the frame's output colours; None if they stay
     reason: str
+    restored: Restored | None = None  # other points in place of the frame's own
 
 
 class Pipeline:
     """Geometry and network each have a thread, so they overlap each other and whatever the caller does."""
 
-    def __init__(self, driver: Driver, threads: int, most_delay: int | None = None) -> None:
+    def __init__(
+        self, driver: Driver, threads: int, most_delay: int | None = None, restorer: Restorer | None = None
+    ) -> None:
         self._driver, self._threads, self._most_delay = driver, threads, most_delay
         self._reach, self._large = driver.config.reach, False
-        self._window = Window(driver, geometry_device(driver.device))
+        self._window = Window(driver, geometry_device(driver.device), restorer)
         self._network_threads = max(1, int(threads * driver.network_share))
         self._geometry_threads = threads - threads // 2 if driver.device.type == "cpu" else threads
         self._geometry = ThreadPoolExecutor(1, "bqe-geometry")
@@ -41,6 +47,7 @@ class Pipeline:
         self._running: Future[Filtered] | None = None
         self._tasks: deque[Future[list[Future[Filtered]]]] = deque()
         self._results: deque[Future[Filtered]] = deque()
+        self._strengths: deque[Strengths] = deque()  # for each frame that is not yet ready
         self._owed = self._pushed = 0
 
     @property
@@ -49,14 +56,16 @@ class Pipeline:
         wanted = self._reach + _FRAMES_IN_FLIGHT
         return wanted if self._most_delay is None else min(wanted, self._most_delay)
 
-    def push(self, frame: DecodedFrame) -> list[Filtered]:
-        """`frame`'s arrays must stay as they are until it has come back."""
+    def push(self, frame: DecodedFrame, strengths: Strengths = BLIND) -> list[Filtered]:
+        """`frame`'s arrays must stay as they are until it has come back. `strengths` scale the filter's change."""
+        self._strengths.append(strengths)
         self._reach = min(self._reach, max(1, self._driver.window_points // len(frame.voxels)))
         self._large |= len(frame.voxels) > LARGE_FRAME
         return self._add(functools.partial(self._window.push, frame, self._reach, min(self._reach, self.delay)))
 
     def skip(self, reason: str) -> list[Filtered]:
         """Like `push`, for a frame that is to stay as it is."""
+        self._strengths.append(BLIND)
         return self._add(functools.partial(self._window.skip, reason))
 
     def flush(self) -> list[Filtered]:
@@ -97,13 +106,14 @@ class Pipeline:
         results = []
         with script.running():
             for ready in advance():
+                strengths = self._strengths.popleft()
                 if self._running:
                     self._running.result()  # prepared inputs are large: let none queue up
                 if in_turn:  # on this thread: OpenMP sleeps between operations once its teams outnumber the cores
                     self._running = Future()
-                    self._running.set_result(_finish(ready, self._threads))
+                    self._running.set_result(_finish(ready, strengths, self._threads))
                 else:
-                    self._running = self._network.submit(_finish, ready, self._network_threads)
+                    self._running = self._network.submit(_finish, ready, strengths, self._network_threads)
                 results.append(self._running)
         return results
 
@@ -113,10 +123,18 @@ def _free_memory() -> None:
     release_memory()
 
 
-def _finish(ready: Ready, threads: int) -> Filtered:
-    picture, decision = ready
-    if picture is None or decision.correction is None:
+def _finish(ready: Ready, strengths: Strengths, threads: int) -> Filtered:
+    picture, decision, restoration = ready
+    if picture is None:
         return Filtered(None, decision.reason)
     use_threads(threads)
     with script.running():
-        return Filtered(picture.corrected(decision.correction()), decision.reason)
+        correction = decision.correction() if decision.correction else None
+        colours = None if correction is None else picture.corrected(correction)
+        if colours is not None and strengths != BLIND:
+            colours, correction = blend(picture.plain, colours, strengths, picture.space), None
+        if restoration is None:
+            return Filtered(colours, decision.reason)
+        base = colours if correction is None and colours is not None else picture.plain
+        restored, outcome = restoration(base, correction)
+    return Filtered(colours, f"{decision.reason}; {outcome}", restored)

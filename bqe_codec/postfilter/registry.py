@@ -24,6 +24,7 @@ SHIPPED = (
     ModelSpec("default-1", "87239b1b6a69561e"),
     ModelSpec("paper-1", "f9e619293064fb25"),
 )
+RESTORATION = ModelSpec("restoration-1", "e802edda75521013")  # geometry restoration follows any of them
 # A name without a version means the newest.
 _BY_NAME = {spec.name.rpartition("-")[0]: spec for spec in SHIPPED} | {spec.name: spec for spec in SHIPPED}
 NAMES = tuple(sorted(_BY_NAME))

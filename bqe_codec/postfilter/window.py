@@ -15,16 +15,18 @@ from bqe_codec.kernels.device import with_room
 from bqe_codec.kernels.fallback import Result, on_cpu, unless_out_of_memory
 from bqe_codec.postfilter.driver import Decision, Driver
 from bqe_codec.postfilter.picture import Picture
+from bqe_codec.postfilter.restoration.restorer import Restoration, Restorer
 
 _TREE_BYTES, _WORKING_BYTES = 80, 1500  # for each point: of every frame in the window, and of two frames in flight
 
-Ready = tuple[Picture | None, Decision]
+Ready = tuple[Picture | None, Decision, Restoration | None]
 
 
 class Window:
     """Frames come out in the order in which they went in."""
 
-    def __init__(self, driver: Driver, device: torch.device) -> None:
+    def __init__(self, driver: Driver, device: torch.device, restorer: Restorer | None = None) -> None:
+        self._restorer = restorer
         self._driver, self._wanted, self._device = driver, device, device
         self._start_shot()
 
@@ -73,7 +75,7 @@ class Window:
     def skip(self, reason: str) -> Iterator[Ready]:
         """A frame that stays as it is ends the shot."""
         yield from self.flush()
-        yield None, Decision(reason)
+        yield None, Decision(reason), None
 
     def flush(self) -> Iterator[Ready]:
         while self._waiting:
@@ -83,9 +85,12 @@ class Window:
     def _next(self) -> Ready:
         time = self._count - len(self._waiting)
         decision = self._surviving(lambda: self._driver.decide(self._shot, time, self._seen, self._waiting[0]))
+        restoration = self._surviving(
+            lambda: self._restorer.prepare(self._shot, time, self._waiting[0]) if self._restorer else None
+        )
         self._surviving(lambda: self._driver.release(self._waiting[0].tree))
         picture = self._waiting.popleft()
         for old in [old for old in self._seen if old <= time - self._behind]:
             self._shot.drop(old)
             del self._seen[old]
-        return picture, decision
+        return picture, decision, restoration
