@@ -9,7 +9,7 @@ from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames
 from bqe_codec.frames.synthetic import ball
 from bqe_codec.hosts import decoder, guided_mode
-from bqe_codec.stream.guide import Activation, Guide
+from bqe_codec.stream.guide import Activation
 from bqe_codec.stream.units import SPS, read_units, survey
 from tests.helpers import in_order, write_frames
 
@@ -82,9 +82,9 @@ def test_a_stream_can_start_at_any_random_access_point_and_nowhere_else(bqe, cod
 def test_guidance_lands_on_its_frames_under_bi_prediction(bqe, tmc13, encode, monkeypatch):
     runs = []
 
-    def first_frame_only(frames, model, *_):
+    def first_frame_only(frames, *_):
         runs.append(len(frames))
-        return Guide(model, Activation(len(frames), (0, 0, 0), {0: (8, 8, 8)}))
+        return Activation(len(frames), (0, 0, 0), {0: (8, 8, 8)})
 
     monkeypatch.setattr(guided_mode, "fit_period", first_frame_only)
     model = ("--model", "paper")  # it changes every frame, whatever the transform

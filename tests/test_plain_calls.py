@@ -44,7 +44,18 @@ def test_an_in_loop_encode_learns_its_settings_and_matches_its_decode(bqe, codec
     settings = ("--rate", "r03", "--option", "randomAccessPeriod=3", "--option", "seqSizeWhd=128,128,128")
     own = ("--mode", "in-loop", "--always-signal", "--recon", tmp_path / "plain_%d.ply", "--codec", codec.path)
     bqe("encode", tmp_path / "in", "-o", tmp_path / "own.bin", *settings, *own)
-    assert (tmp_path / "s.bin").read_bytes() == (tmp_path / "own.bin").read_bytes()
+    bqe(
+        "guide",
+        tmp_path / "s.bin",
+        "--source",
+        tmp_path / "in",
+        "--period",
+        3,
+        "-o",
+        tmp_path / "guided.bin",
+        *own[-2:],
+    )
+    assert (tmp_path / "guided.bin").read_bytes() == (tmp_path / "own.bin").read_bytes()
     logged = sum(map(int, re.findall(r"(?m)^colors bitstream size (\d+) B", encoded.stdout)))
     assert 8 * logged == survey(tmp_path / "s.bin").bits()["colour_bits"]
     call(mode=1, firstFrameNum=7, reconstructedDataPath="decoded_%d.ply")

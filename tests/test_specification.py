@@ -24,8 +24,11 @@ from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.postfilter import registry, store
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default2 import driver, references
+from bqe_codec.postfilter.default2.biases import biased_layers
 from bqe_codec.postfilter.guidance import Guidance
+from bqe_codec.stream.guide import BLIND, Activation, Guide, model_id
 from bqe_codec.stream.loop import Checksum, Period, Slice, Switch, write_message
+from bqe_codec.stream.update import Update
 from tests import reference_model
 from tests.reference_model import blind as blind_text
 from tests.reference_model import post_filter as post_filter_text
@@ -159,9 +162,12 @@ def compare(monkeypatch):
             expected_scores.extend((out := super().estimator(inputs))[8:72, :2].T)
             return out
 
-    def run(name, frames, delay=None, blind=False):
-        text = post_filter_text.PostFilter(Watched(registry.model_path(name)), delay, blind)
-        product = post_loop.PostLoop(FilterSettings(name, "cpu", 1, known_qp=not blind, delay=delay), Guidance())
+    def run(name, frames, delay=None, blind=False, update=None):
+        changes, guidance = (update.step, update.levels) if update else (), Guidance()
+        if update:
+            guidance.read(Guide(model_id(loaded(name).sha256), Activation(len(frames), BLIND, updated=True), update))
+        text = post_filter_text.PostFilter(Watched(registry.model_path(name), *changes), delay, blind)
+        product = post_loop.PostLoop(FilterSettings(name, "cpu", 1, known_qp=not blind, delay=delay), guidance)
         copies = [replace(frame, output=frame.output.copy()) for frame in frames]
         for frame, copy in zip(frames, copies, strict=True):
             text.push(frame)
@@ -330,3 +336,12 @@ def test_the_shipped_small_model(compare):
     frames = [with_block_edges(decoded(time, qp=40), (0, 0, 0)) for time in range(3)]
     assert all(compare("small", frames))
     compare("small", frames, blind=True)
+
+
+def test_updates_from_slight_to_the_largest_and_none_again(compare, weights):
+    count = sum(len(layer.bias) for layer in biased_layers(loaded(weights).network))
+    rng, frames = np.random.default_rng(0), [decoded(0)]
+    slight = Update.of(3, {int(index): int(rng.choice((-2, 1))) for index in rng.integers(count, size=60)})
+    largest = Update.of(16, {index: int(rng.choice((-15, 15))) for index in range(count)})
+    for update in (slight, largest, None):
+        assert compare(weights, frames, update=update) == [True]

@@ -2,32 +2,36 @@
 
 import contextlib
 import itertools
+from dataclasses import replace
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bqe_codec import BqeError
-from bqe_codec.frames.colour import ColourSpace
-from bqe_codec.hosts.guide_fit import FrameFit, fit_period
 from bqe_codec.hosts.guided_mode import period_ends
-from bqe_codec.metrics.psnr import errors
-from bqe_codec.postfilter.guidance import Guidance, blend
+from bqe_codec.postfilter.guidance import Guidance
 from bqe_codec.stream import units
 from bqe_codec.stream.bits import BitWriter
 from bqe_codec.stream.guide import OID, Activation, Guide, read_guide, write_guide
 from bqe_codec.stream.loop import Checksum, Period, Slice, Switch, read_message, write_message
 from bqe_codec.stream.units import Unit, read_units, survey
+from bqe_codec.stream.update import MAX_INDEX, Update
 from tests.conftest import DATA
-from tests.helpers import enhance_all
 
 STREAM = DATA / "tmc13-plain.bin"
 strengths = st.tuples(*[st.integers(0, 15)] * 3)
 activations = st.integers(1, 500).flatmap(
     lambda n: st.builds(Activation, st.just(n), strengths, st.dictionaries(st.integers(0, n - 1), strengths))
 )
-guides = st.builds(Guide, st.none() | st.integers(0, 65535), st.none() | activations)
+model_ids = st.none() | st.integers(0, 65535)
+levels = st.dictionaries(st.integers(0, MAX_INDEX - 1), st.integers(-15, 15).filter(bool), min_size=1, max_size=9)
+guides = st.builds(Guide, model_ids, st.none() | activations, version=st.just(1)) | st.builds(
+    Guide,
+    model_ids,
+    st.none() | st.builds(replace, activations, updated=st.booleans()),
+    st.none() | st.builds(Update.of, st.integers(1, 16), levels),
+)
 refinements = st.dictionaries(st.integers(0, 10**6), st.tuples(*[st.integers(-64, 64)] * 3))
 messages = st.one_of(
     st.builds(Period, st.booleans(), st.booleans(), st.integers(0, 255), st.integers(0, 65535)),
@@ -60,12 +64,21 @@ def test_any_bytes_are_refused_or_mean_exactly_themselves(data):
 
 
 def test_the_bytes_are_those_of_the_specification():
-    assert bytes(write_guide(Guide(0xABCD, Activation(32, (7, 8, 4))))).hex() == "090000000a038837421eaf34105e10"
+    first = Guide(0xABCD, Activation(32, (7, 8, 4)), version=1)
+    assert bytes(write_guide(first)).hex() == "090000000a038837421eaf34105e10"
+    second = Guide(0xABCD, Activation(32, (7, 8, 4), updated=True), Update(3, ((5, 1), (20, -2)), 2))
+    assert bytes(write_guide(second)).hex() == "090000000e038837422f579b041784249292a0"
     assert read_guide(Unit(units.USER_DATA, b"\x01\x2a someone else's")) is None
-    with pytest.raises(BqeError, match="version 2"):
-        read_guide(Unit(units.USER_DATA, OID + b"\x20"))
+    with pytest.raises(BqeError, match="version 3"):
+        read_guide(Unit(units.USER_DATA, OID + b"\x30"))
     with pytest.raises(BqeError, match="not described"):
         Guidance().read(Guide(None, Activation(1, (8, 8, 8))))
+
+
+@pytest.mark.parametrize("levels", [((0, 16),), ((MAX_INDEX, 1),), tuple((index, 1) for index in range(2**14 + 1))])
+def test_an_update_past_its_bounds_is_refused(levels):
+    with pytest.raises(BqeError, match="malformed"):
+        read_guide(write_guide(Guide(0, None, Update(1, levels, 0))))
 
 
 def test_a_survey_counts_frames_and_bytes():
@@ -122,30 +135,3 @@ def test_a_damaged_stream_is_named(cause, tmp_path):
     (path := tmp_path / "s.bin").write_bytes(damaged_streams()[cause])
     with pytest.raises(BqeError, match=f"s.bin: .*{cause}"):
         survey(path)
-
-
-@pytest.fixture(scope="module")
-def fits(clip, enhancer):
-    """Frames whose filter output is good, too strong, and harmful."""
-    source, decoded, _ = clip
-    filtered = enhance_all(enhancer, decoded[:3])
-
-    def fit(index, scale):
-        plain = decoded[index].colours
-        output = (plain + scale * (filtered[index].astype(int) - plain)).clip(0, 255).astype(np.uint8)
-        return FrameFit(
-            lambda s: errors(source[index], decoded[index].with_colours(blend(plain, output, s, ColourSpace.rgb())))
-        )
-
-    return fit(0, 1), fit(1, 4), fit(2, -1)
-
-
-def test_guidance_never_lets_a_frame_lose_even_when_bytes_are_dear(fits):
-    activation = fit_period(list(fits), 0, bytes_per_frame=1, always=False).activation
-    for place, fit in enumerate(fits):
-        assert (fit.errors(activation.exceptions.get(place, activation.strengths)) <= fit.errors((0, 0, 0))).all()
-
-
-def test_guidance_is_sent_only_where_it_pays(fits):
-    assert fit_period([fits[0]], 0, bytes_per_frame=100, always=False) is None
-    assert fit_period([fits[1]], 0, bytes_per_frame=10**6, always=False).activation.strengths[0] in (2, 3)

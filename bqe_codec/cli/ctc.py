@@ -9,13 +9,14 @@ from typer import Argument, Option
 
 from bqe_codec.cli.options import AsJson, CodecPath, Device, show
 from bqe_codec.errors import BqeError
+from bqe_codec.kernels.cores import usable_cores
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The output folder of bqe ctc.")]
 JobThreads = Annotated[int, Option(min=1, max=1024, help="CPU threads for each job.")]
 
 
 def _jobs_at_once(jobs: int | None, threads: int) -> int:
-    return jobs or max(1, len(os.sched_getaffinity(0)) // threads)
+    return jobs or max(1, usable_cores() // threads)
 
 
 def _report(results: dict[str, Any], out: Path, as_json: bool) -> None:

@@ -9,10 +9,11 @@ _BITS = ("total", "geometry", "colour", "side")
 
 
 def _mode(found: dict[str, Any]) -> str:
+    guided = f"guided, for model {found['model'] or 'file'} with id {found['model_id']}; " if found["model_id"] else ""
     if found["mode"] == "in-loop":
-        return f"in-loop, with the tools {' and '.join(found['tools'])}; only a patched decoder plays it"
-    if found["mode"] == "guided":
-        return f"guided, for model {found['model'] or 'file'} with id {found['model_id']}; a stock decoder plays it too"
+        return f"in-loop, with the tools {' and '.join(found['tools'])}; {guided}only a patched decoder plays it"
+    if guided:
+        return f"{guided}a stock decoder plays it too"
     return "plain: BQE added nothing, so any guided or in-loop encoding fell back to plain; any model can enhance it"
 
 

@@ -146,14 +146,14 @@ class CaseRun:
             else:
                 _require(same, f"more than the colours of frame {index} changed")
             gains.append(decibels(errors(source, after)) - decibels(errors(source, before)))
-            guided = self._case.mode == "guided"
+            guided = self._case.mode != "plain"
             _require(not guided or gains[-1].min() >= 0, f"frame {index} is worse than the plain decode")
         luma = np.mean(gains, axis=0)[0]
         _require(luma > 0, f"luma does not gain: {luma:+.3f} dB")
 
     def offline(self) -> None:
         """The hook with `--blind` equals `bqe enhance` on the plain output."""
-        if not self._case.enhanced or self._case.mode == "guided":
+        if not self._case.enhanced or self._coded.contents.user_data:
             raise NotApplicableError("files do not carry what the stream says")
         files = [FrameFile(path, number) for number, path in enumerate(self._plain)]
         blind = self._decode(self._job.codec, replace(self._settings, known_qp=False))

@@ -27,11 +27,8 @@ from bqe_codec.postfilter.store import load_model
 
 # The code that decides a result. An anchor's depends on none: it is the codec's stream, measured as pc_error does.
 _FILTER = ("frames", "stream", "kernels", "geometry", "network", "postfilter", "plugin")
-_MODES = {
-    "plain": (),
-    "guided": ("hosts/modes.py", "hosts/guided_mode.py", "hosts/guide_fit.py"),
-    "in-loop": ("hosts/modes.py", "hosts/in_loop_mode.py", "inloop"),
-}
+_GUIDED = tuple(f"hosts/{name}.py" for name in ("modes", "guided_mode", "guide_fit", "guide_updates"))
+_MODES = {"plain": (), "guided": _GUIDED, "in-loop": (*_GUIDED, "hosts/in_loop_mode.py", "inloop")}
 
 
 @dataclass(frozen=True)
@@ -160,7 +157,10 @@ class Schedule:
 
         enhanced = enhancing(anchor, None)
         if variant.mode != "plain":
-            key = fingerprint(key, variant.mode, variant.tools, _hash_code(_MODES[variant.mode]), filtering)
+            key = fingerprint(
+                key, variant.mode, variant.tools, _hash_code(_MODES[variant.mode]), filtering, variant.enhance
+            )
+            encoding = replace(encoding, settings=replace(encoding.settings, enhance=variant.enhance))
             coded = CodeJob(f"{name}, {where}", self._jobs / key, reference, encoding, anchor)
             enhanced = enhancing(coded, enhanced)
         return Point(name, planned.name, anchor, coded, enhanced if variant.enhance else None)

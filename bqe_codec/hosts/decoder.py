@@ -4,6 +4,7 @@ import errno
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from bqe_codec.frames.sequence import naming, output_paths
 from bqe_codec.hosts.binary import Codec
 from bqe_codec.hosts.process import HostError, Usage, run_host
 from bqe_codec.plugin.environment import RESTORE_VARIABLE, FilterSettings
+from bqe_codec.postfilter.registry import shipped_with_id
 from bqe_codec.progress import progress
+from bqe_codec.stream.guide import read_guide
 from bqe_codec.stream.units import LOOP, CodedFrame, Survey, read_units, survey
 
 _AT_THE_START = "the stream may start away from a random access point, be from another release or codec, or be corrupt"
@@ -50,6 +53,11 @@ def plugin_variables(codec: Codec, contents: Survey, settings: FilterSettings) -
     if not (settings.enhance or contents.in_loop):
         return {}
     codec.require_hook()
+    # The encoder measured its model from the first frame on, also where it then sent nothing.
+    guides = (read_guide(unit) for unit in contents.user_data if settings.enhance and settings.model == "default")
+    named = next((guide.model_id for guide in guides if guide and guide.model_id is not None), None)
+    if named is not None and (spec := shipped_with_id(named)):
+        settings = replace(settings, model=spec.name, known_qp=spec.exact)
     return settings.variables()
 
 

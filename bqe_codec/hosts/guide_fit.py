@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import mode
 
 import numpy as np
 
@@ -33,27 +34,25 @@ class FrameFit:
         return float(decibels(self.errors(strengths) + _TINY)[0])
 
     def made_safe(self, strengths: Strengths) -> Strengths:
-        """Switch losing components off. Rounding to RGB can leak into one that is off: then all go."""
-        for _ in range(3):
-            if not (losing := self.losing(strengths)).any():
-                return strengths
-            strengths = tuple(np.where(losing, 0, strengths).tolist())
-        return _OFF
+        """Switch losing components off. Rounding to RGB can leak into one that is off: then only luma is tried."""
+        if not (losing := self.losing(strengths)).any():
+            return strengths
+        fewer = (tuple(np.where(losing, 0, strengths).tolist()), (strengths[0], 0, 0))
+        return next((tried for tried in fewer if not self.losing(tried).any()), _OFF)
 
 
-def fit_period(frames: list[FrameFit], model_id: int, bytes_per_frame: float, always: bool) -> Guide | None:
-    """None if the blind filter loses nothing and guidance would not earn its bytes."""
+def fit_period(frames: list[FrameFit], bytes_per_frame: float, always: bool) -> Activation | None:
+    """None if the filter loses nothing as it is, and guidance would not earn its bytes."""
     price = STEEPEST_SLOPE / max(bytes_per_frame, 1)  # of a byte, in dB on one frame
     models = [frame.model() for frame in frames]
     common = tuple(np.sum(models, axis=0).argmax(axis=0).tolist())
-    activation = Activation(len(frames), frames[0].made_safe(common) if len(frames) == 1 else common)
+    activation = Activation(len(frames), mode(frame.made_safe(common) for frame in frames))
     for place, (frame, model) in enumerate(zip(frames, models, strict=True)):
         hoped = model[:, 0].max() - model[activation.strengths[0], 0]
         if (losing := frame.losing(activation.strengths).any()) or hoped > price * _EXCEPTION_BYTES:
             own = frame.made_safe(tuple(model.argmax(axis=0).tolist()))
             if losing or frame.luma(own) - frame.luma(activation.strengths) > price * _EXCEPTION_BYTES:
                 activation.exceptions[place] = own
-    guide = Guide(model_id, activation)
     gain = sum(f.luma(activation.exceptions.get(i, activation.strengths)) - f.luma(BLIND) for i, f in enumerate(frames))
     needed = any(frame.losing(BLIND).any() for frame in frames)
-    return guide if always or needed or gain > price * len(write_guide(guide)) else None
+    return activation if always or needed or gain > price * len(write_guide(Guide(0, activation))) else None

@@ -1,8 +1,11 @@
-"""Guided mode: measures the real decoder's filter against the source, and adds guidance to a plain stream."""
+"""Guided mode: measures the real decoder's filter against the source, and adds guidance to a stream."""
 
 import functools
+import tempfile
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +19,14 @@ from bqe_codec.hosts.guide_fit import FrameFit, fit_period
 from bqe_codec.hosts.process import Usage
 from bqe_codec.metrics.psnr import errors
 from bqe_codec.plugin.environment import FilterSettings
+from bqe_codec.plugin.recording import RECORD_VARIABLE, take_oldest
 from bqe_codec.postfilter.guidance import blend
-from bqe_codec.stream.guide import Strengths, model_id, write_guide
-from bqe_codec.stream.units import CodedFrame, read_units, survey
+from bqe_codec.stream.guide import BLIND, Activation, Guide, Strengths, model_id, write_guide
+from bqe_codec.stream.units import CodedFrame, Unit, read_units, survey
+from bqe_codec.stream.update import Update
+
+if TYPE_CHECKING:
+    from bqe_codec.postfilter.store import Model
 
 _LONGEST_PERIOD = 64  # frames that wait on disk for one unit
 
@@ -39,6 +47,39 @@ def period_ends(frames: list[CodedFrame], period: int) -> set[int]:
     return ends
 
 
+def _plain_colours(staged: Staged, index: int) -> Path:
+    return staged.folder / f"plain_{index}.npy"
+
+
+def _decode_plain(
+    codec: Codec, stream: Path, staged: Staged, ends: set[int], settings: FilterSettings, model: "Model"
+) -> tuple[list[Update | None], Usage]:
+    """Keep each frame's plain colours on disk, and fit its update."""
+    from bqe_codec.hosts.guide_updates import UpdateFitter
+    from bqe_codec.kernels.device import choose_threads, use_threads
+
+    use_threads(choose_threads(settings.threads))
+    contents = survey(stream)
+    fitter = UpdateFitter(model, contents, ends) if model.config.exact else None
+    with tempfile.TemporaryDirectory(dir=staged.folder) as records:
+
+        def take(index: int, path: Path) -> None:
+            np.save(_plain_colours(staged, index), (decoded := read_ply(path)).colours)
+            if fitter:
+                fitter.add(index, take_oldest(Path(records)), decoded, read_ply(staged.source(index)))
+            path.unlink()
+
+        variables = replace(settings, enhance=False).variables() | ({RECORD_VARIABLE: records} if fitter else {})
+        usage = run_decoder(codec, stream, contents, staged.folder, variables, take, pause=True)
+    return fitter.updates if fitter else [None] * len(contents.frames), usage
+
+
+def _write(stream: Path, units: list[Unit], frames: list[CodedFrame], guides: dict[int, Guide]) -> None:
+    """`guides` are by their first frames."""
+    after = {frames[first].last_unit: bytes(write_guide(guide)) for first, guide in guides.items()}
+    write_whole(stream, b"".join(bytes(unit) + after.get(index, b"") for index, unit in enumerate(units)))
+
+
 def add_guidance(
     codec: Codec, stream: Path, staged: Staged, period: int, settings: FilterSettings, always: bool
 ) -> list[Usage]:
@@ -46,19 +87,23 @@ def add_guidance(
     from bqe_codec.postfilter.store import load_model
 
     model = load_model(settings.model)
-    contents, folder, identity = survey(stream), staged.folder, model_id(model.sha256)
+    contents, units, identity = survey(stream), list(read_units(stream)), model_id(model.sha256)
     settings = replace(settings, known_qp=model.config.exact, delay=None)  # as a decoder runs it under guidance
-    count, guides, waiting = len(contents.frames), {}, []
+    ends, waiting = period_ends(contents.frames, period), []
+    updates, first_usage = _decode_plain(codec, stream, staged, ends, settings, model)
 
-    ends = period_ends(contents.frames, period)
-
-    def keep_plain(index: int, path: Path) -> None:
-        np.save(folder / f"plain_{index}.npy", read_ply(path).colours)
-        path.unlink()
+    guides, sent = {}, None
+    for first, end in pairwise([0, *sorted(ends)]):
+        if update := updates[first]:
+            guides[first] = Guide(
+                identity, Activation(end - first, BLIND, updated=True), None if update == sent else update
+            )
+            sent = update
+    _write(stream, units, contents.frames, guides)  # so that the strengths are fitted to the decoder's real output
 
     @functools.lru_cache(1)
     def pictures(index: int, path: Path) -> tuple[Cloud, Cloud, np.ndarray]:
-        return read_ply(staged.source(index)), read_ply(path), np.load(folder / f"plain_{index}.npy")
+        return read_ply(staged.source(index)), read_ply(path), np.load(_plain_colours(staged, index))
 
     @functools.cache
     def measure(index: int, path: Path, strengths: Strengths) -> np.ndarray:
@@ -69,13 +114,15 @@ def add_guidance(
         waiting.append((index, path))
         if index + 1 not in ends:
             return
-        frames = [FrameFit(functools.partial(measure, *frame)) for frame in waiting]
-        if guide := fit_period(frames, identity, contents.attribute_bytes / count, always):
-            guides[contents.frames[waiting[0][0]].last_unit] = bytes(write_guide(guide))
+        frames, first = [FrameFit(functools.partial(measure, *frame)) for frame in waiting], waiting[0][0]
+        updating, bytes_per_frame = guides.get(first), contents.attribute_bytes / len(contents.frames)
+        if activation := fit_period(frames, bytes_per_frame, always or bool(updating)):
+            guides[first] = Guide(
+                identity, replace(activation, updated=bool(updating)), updating.update if updating else None
+            )
         while waiting:
             waiting.pop()[1].unlink()
 
-    usages = [run_decoder(codec, stream, contents, folder, {}, keep_plain, pause=True)]
-    usages.append(run_decoder(codec, stream, contents, folder, settings.variables(), fit, pause=True))
-    write_whole(stream, b"".join(bytes(unit) + guides.get(index, b"") for index, unit in enumerate(read_units(stream))))
-    return usages
+    usage = run_decoder(codec, stream, contents, staged.folder, settings.variables(), fit, pause=True)
+    _write(stream, units, contents.frames, guides)
+    return [first_usage, usage]

@@ -40,7 +40,9 @@ def _guidance(guide: Guide) -> str:
     if not (activation := guide.activation):
         return "guidance names its model"
     others = "".join(f", {_strengths(own)} at +{place}" for place, own in activation.exceptions.items())
-    return f"guidance for {activation.frames} frames: {_strengths(activation.strengths)}{others}"
+    update = "; reuses the update" if activation.updated else ""
+    update = f"; updates {len(guide.update.levels)} biases" if guide.update else update
+    return f"guidance for {activation.frames} frames: {_strengths(activation.strengths)}{others}{update}"
 
 
 def _tools(period: loop.Period) -> list[str]:

@@ -155,16 +155,15 @@ def _better(job: Encoding, staged: Staged, plain: Coded, tools: Coded) -> Coded:
 def encode_staged(job: Encoding, staged: Staged, keep_recon: bool, report: Callable[[int], int] = int) -> Coded:
     options, count = job.checked_options(), len(staged.points)
     if job.mode == "in-loop" and (count > 1 or job.always_signal):
-        tools = _attempt(job, staged, job.tools or available_tools(job.codec, options)[:1], keep_recon, report)
-        return (
-            tools if job.always_signal else _better(job, staged, _attempt(job, staged, (), keep_recon, report), tools)
-        )
-    coded = _attempt(job, staged, (), keep_recon, report)
-    if job.mode != "guided":
+        coded = _attempt(job, staged, job.tools or available_tools(job.codec, options)[:1], keep_recon, report)
+        if not job.always_signal:
+            coded = _better(job, staged, _attempt(job, staged, (), keep_recon, report), coded)
+    else:
+        coded = _attempt(job, staged, (), keep_recon, report)
+    if job.mode == "plain" or not job.settings.enhance:
         return coded
-    usages = add_guidance(
-        job.codec, coded.stream, staged, intra_period(options, count), job.settings, job.always_signal
-    )
+    always = job.always_signal and job.mode == "guided"
+    usages = add_guidance(job.codec, coded.stream, staged, intra_period(options, count), job.settings, always)
     return replace(coded, contents=survey(coded.stream), usages=coded.usages + usages)
 
 
@@ -203,9 +202,7 @@ def guide(
 ) -> Survey:
     """Write `stream` to `out`, which may be the same file, with guidance in place of any that it had."""
     codec.require_hook()
-    if (contents := survey(stream)).in_loop:
-        raise BqeError(f"{stream}: uses the in-loop tools, and guidance is for plain streams")
-    if len(contents.frames) != len(files):
+    if len((contents := survey(stream)).frames) != len(files):
         raise BqeError(f"{stream}: has {len(contents.frames)} frames, and the source {len(files)}")
     refuse_overwrite([codec.path, *(file.path for file in files)], [out])
     with scratch_folder(out) as folder:

@@ -83,5 +83,6 @@ class Convolve(torch.autograd.Function):
         for own, part in zip(rows.split(tile), neighbours.split(tile), strict=True):
             around = take_wide(source, part)
             of_rows.append(around @ reverse.T)
-            of_reverse += own.T @ around
+            if context.needs_input_grad[1]:
+                of_reverse += own.T @ around
         return torch.cat(of_rows), reversed_of(of_reverse).to(weight.dtype), None, None

@@ -18,6 +18,7 @@ from bqe_codec.network.gather import Convolve, Rearrange, reinterpreted, take_wi
 from bqe_codec.network.script import eager_only
 
 UNIT, ZERO = 32, 128
+LARGEST_BIAS = 127  # in codes of the output
 _LARGEST_WEIGHT, _LARGEST_SHIFT = 63, 14
 _ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
 
@@ -74,6 +75,7 @@ class Dense(nn.Module):
         self.adds, self.stencil = adds, taps > 0
         self.rounding = False  # whether the twin rounds as the integers do
         self.matrix = self.packed = self.scale = self.offset = self.centred_offset = self.zeros = torch.empty(0)
+        self.codes = torch.empty(0)  # the frozen biases, in codes of the output
 
     def integers(self) -> tuple[Tensor, Tensor, Tensor]:
         """Whole weights and biases for centred activations, held in float32, and each output's 2 ** shift."""
@@ -83,7 +85,7 @@ class Dense(nn.Module):
         bits = limit.bit_length()
         shift = (bits - exponent - (mantissa * 2**bits > limit).int()).clamp(1, _LARGEST_SHIFT)
         factor = (torch.ones_like(shift) << shift).float()
-        bias = (self.bias.detach().float() * UNIT).clamp(-127, 127)
+        bias = (self.bias.detach().float() * UNIT).clamp(-LARGEST_BIAS, LARGEST_BIAS)
         return (weight * factor[:, None]).round().clamp(-limit, limit), (bias * factor).round(), factor
 
     def round_parameters(self) -> None:
@@ -93,6 +95,7 @@ class Dense(nn.Module):
     def freeze(self, device: torch.device, portable: bool = False) -> None:
         """Derive the integers from the parameters. A `portable` layer can be saved, and is slower on the CPU."""
         weight, bias, factor = (part.double() for part in self.integers())
+        self.codes = (bias / factor).float().to(device)
         # With half a unit more, no sum is ever a tie, so rounding to nearest is the rounding that is specified.
         bias = bias + 0.5 + factor * (0 if self.adds else self.output_zero) - self.input_zero * weight.sum(1)
         self.scale, self.offset = (1 / factor).float().to(device), (bias / factor).float().to(device)
@@ -146,7 +149,7 @@ class Dense(nn.Module):
 
     @eager_only
     def _activate(self, y: Tensor, onto: Tensor | None) -> Tensor:
-        y = y if onto is None else y + onto
+        y = y if onto is None else y.add_(onto)
         if self.rounding:  # behind autograd's back, so that the gradient passes straight through
             y.data.mul_(UNIT).round_().mul_(1 / UNIT)
         return functional.hardtanh(y, -self.output_zero / UNIT, (255 - self.output_zero) / UNIT)

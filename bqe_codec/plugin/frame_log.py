@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bqe_codec.frames.colour import COMPONENTS, ColourSpace
-from bqe_codec.stream.guide import Strengths
+from bqe_codec.postfilter.guidance import Steering
 
 
 class FrameLog:
@@ -23,9 +23,10 @@ class FrameLog:
             csv.writer(file).writerow(row)
 
     def add(
-        self, number: int, model: str, reason: str, strengths: Strengths, change: np.ndarray, space: ColourSpace
+        self, number: int, model: str, reason: str, steering: Steering, change: np.ndarray, space: ColourSpace
     ) -> None:
         """`change` is (N, 3) in the output's own colours."""
         sizes = np.sqrt(np.square(change @ space.matrix.T).sum(axis=0) / max(len(change), 1))
         action = "filtered" if change.any() else "unchanged"
-        self._write([number, model, action, reason, *strengths, *(f"{size:.3f}" for size in sizes)])
+        reason += "; with the stream's update" if steering.update else ""
+        self._write([number, model, action, reason, *steering.strengths, *(f"{size:.3f}" for size in sizes)])

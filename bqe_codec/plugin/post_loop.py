@@ -10,18 +10,18 @@ from bqe_codec.frames.host_frame import HostFrame
 from bqe_codec.kernels.device import choose_device, choose_threads
 from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.plugin.frame_log import FrameLog
-from bqe_codec.postfilter.guidance import Guidance
+from bqe_codec.postfilter.guidance import Guidance, Steering
 from bqe_codec.postfilter.pipeline import Filtered, Pipeline
 from bqe_codec.postfilter.registry import shipped_with_id
 from bqe_codec.postfilter.restoration.restorer import Restored, Restorer
 from bqe_codec.postfilter.store import load_model
-from bqe_codec.stream.guide import Strengths, model_id
+from bqe_codec.stream.guide import model_id
 
 
 @dataclass(frozen=True)
 class _Held:
     frame: HostFrame
-    strengths: Strengths
+    steering: Steering
     blind: bool
 
 
@@ -67,7 +67,7 @@ class PostLoop:
             if not frame.takes_points:
                 raise BqeError("this codec's hook cannot take restored points: run `bqe patch` and build again")
             decoded = replace(decoded, source_grid=frame.source_grid(decoded.voxels, blind))
-        return finished + self._store(self._pipeline.push(decoded, held.strengths))
+        return finished + self._store(self._pipeline.push(decoded, held.steering))
 
     def flush(self) -> Finished:
         return self._store(self._pipeline.flush())
@@ -81,7 +81,7 @@ class PostLoop:
                 change = result.colours.astype(np.int32) - output if self._log else change
                 output[:] = result.colours
             if self._log:
-                self._log.add(held.frame.number, self._model.sha256[:16], result.reason, held.strengths, change, space)
+                self._log.add(held.frame.number, self._model.sha256[:16], result.reason, held.steering, change, space)
             if restored := result.restored:
                 restored = restored._replace(positions=held.frame.in_own_axes(restored.positions, held.blind))
             finished.append(restored)

@@ -1,4 +1,4 @@
-"""Frames saved as the hook saw them, side information included, for training to learn from."""
+"""Frames saved as the hook saw them, side information included, for training and the guided encoder to learn from."""
 
 import json
 from dataclasses import asdict
@@ -38,3 +38,11 @@ def record(frame: HostFrame, folder: Path) -> None:
 
 def recorded(folder: Path) -> list[HostFrame]:
     return [from_arrays(dict(np.load(path))) for path in sorted(folder.glob("*.npz"))]
+
+
+def take_oldest(folder: Path) -> HostFrame:
+    """Read and delete the first frame of those that a running decoder has recorded."""
+    with np.load(path := min(folder.glob("*.npz"), key=lambda path: int(path.stem))) as arrays:
+        frame = from_arrays(dict(arrays))
+    path.unlink()
+    return frame

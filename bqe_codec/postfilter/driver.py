@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bqe_codec.errors import BqeError
 from bqe_codec.geometry.octree import Octree
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.picture import Picture
+from bqe_codec.stream.update import Update
 
 Inputs = dict[str, list[Tensor]]
 
@@ -47,6 +49,11 @@ class Driver(ABC):
 
         `seen` holds `observe`'s result for the frames of the window.
         """
+
+    def use_update(self, update: Update | None) -> None:
+        """For the corrections that run from now on."""
+        if update:
+            raise BqeError("the stream updates its model, which only an integer model allows")
 
     def release(self, tree: Octree) -> None:
         """Free what a corrected frame no longer needs, now that it serves only as a reference."""

@@ -15,10 +15,10 @@ from bqe_codec.kernels.heap import release_memory
 from bqe_codec.kernels.kernel import geometry_device
 from bqe_codec.network import script
 from bqe_codec.postfilter.driver import Driver
-from bqe_codec.postfilter.guidance import blend
+from bqe_codec.postfilter.guidance import UNGUIDED, Steering, blend
 from bqe_codec.postfilter.restoration.restorer import Restored, Restorer
 from bqe_codec.postfilter.window import Ready, Window
-from bqe_codec.stream.guide import BLIND, Strengths
+from bqe_codec.stream.guide import BLIND
 
 _FRAMES_IN_FLIGHT = 2  # beyond the window: one in each stage
 _FRAMES_BETWEEN_TRIMS = 16  # without them, holes in the heap creep up over a long sequence
@@ -47,7 +47,7 @@ class Pipeline:
         self._running: Future[Filtered] | None = None
         self._tasks: deque[Future[list[Future[Filtered]]]] = deque()
         self._results: deque[Future[Filtered]] = deque()
-        self._strengths: deque[Strengths] = deque()  # for each frame that is not yet ready
+        self._steerings: deque[Steering] = deque()  # for each frame that is not yet ready
         self._owed = self._pushed = 0
 
     @property
@@ -56,16 +56,16 @@ class Pipeline:
         wanted = self._reach + _FRAMES_IN_FLIGHT
         return wanted if self._most_delay is None else min(wanted, self._most_delay)
 
-    def push(self, frame: DecodedFrame, strengths: Strengths = BLIND) -> list[Filtered]:
-        """`frame`'s arrays must stay as they are until it has come back. `strengths` scale the filter's change."""
-        self._strengths.append(strengths)
+    def push(self, frame: DecodedFrame, steering: Steering = UNGUIDED) -> list[Filtered]:
+        """`frame`'s arrays must stay as they are until it has come back."""
+        self._steerings.append(steering)
         self._reach = min(self._reach, max(1, self._driver.window_points // len(frame.voxels)))
         self._large |= len(frame.voxels) > LARGE_FRAME
         return self._add(functools.partial(self._window.push, frame, self._reach, min(self._reach, self.delay)))
 
     def skip(self, reason: str) -> list[Filtered]:
         """Like `push`, for a frame that is to stay as it is."""
-        self._strengths.append(BLIND)
+        self._steerings.append(UNGUIDED)
         return self._add(functools.partial(self._window.skip, reason))
 
     def flush(self) -> list[Filtered]:
@@ -106,14 +106,14 @@ class Pipeline:
         results = []
         with script.running():
             for ready in advance():
-                strengths = self._strengths.popleft()
+                steering = self._steerings.popleft()
                 if self._running:
                     self._running.result()  # prepared inputs are large: let none queue up
                 if in_turn:  # on this thread: OpenMP sleeps between operations once its teams outnumber the cores
                     self._running = Future()
-                    self._running.set_result(_finish(ready, strengths, self._threads))
+                    self._running.set_result(_finish(self._driver, ready, steering, self._threads))
                 else:
-                    self._running = self._network.submit(_finish, ready, strengths, self._network_threads)
+                    self._running = self._network.submit(_finish, self._driver, ready, steering, self._network_threads)
                 results.append(self._running)
         return results
 
@@ -123,16 +123,18 @@ def _free_memory() -> None:
     release_memory()
 
 
-def _finish(ready: Ready, strengths: Strengths, threads: int) -> Filtered:
+def _finish(driver: Driver, ready: Ready, steering: Steering, threads: int) -> Filtered:
     picture, decision, restoration = ready
     if picture is None:
         return Filtered(None, decision.reason)
     use_threads(threads)
     with script.running():
+        driver.use_update(steering.update)
         correction = decision.correction() if decision.correction else None
         colours = None if correction is None else picture.corrected(correction)
-        if colours is not None and strengths != BLIND:
-            colours, correction = blend(picture.plain, colours, strengths, picture.space), None
+        if colours is not None and steering.strengths != BLIND:
+            colours = blend(picture.plain, colours, steering.strengths, picture.space, steering.version)
+            correction = None
         if restoration is None:
             return Filtered(colours, decision.reason)
         base = colours if correction is None and colours is not None else picture.plain

@@ -14,6 +14,7 @@ class ModelSpec:
     # The start of the SHA-256 of the weights and the configuration. That names the window and the family, whose
     # features and gates are fixed.
     id: str
+    exact: bool = True  # whether it runs in integers
 
     @property
     def path(self) -> Path:
@@ -21,8 +22,8 @@ class ModelSpec:
 
 
 SHIPPED = (
-    ModelSpec("default-1", "87239b1b6a69561e"),
-    ModelSpec("paper-1", "f9e619293064fb25"),
+    ModelSpec("default-1", "87239b1b6a69561e", exact=False),
+    ModelSpec("paper-1", "f9e619293064fb25", exact=False),
 )
 RESTORATION = ModelSpec("restoration-1", "e802edda75521013")  # geometry restoration follows any of them
 # A name without a version means the newest.

@@ -53,6 +53,9 @@ class BitWriter:
     def signed(self, value: int) -> None:
         self.unsigned(2 * value - 1 if value > 0 else -2 * value)
 
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
     def __bytes__(self) -> bytes:
         text = "".join(self._parts)
         return (int(text, 2) << -len(text) % 8).to_bytes((len(text) + 7) // 8, "big")

@@ -48,6 +48,7 @@ class Survey:
     attribute_bytes: int = 0
     side_bytes: int = 0  # user data and in-loop units, with their headers
     in_loop: bool = False
+    user_data: list[Unit] = field(default_factory=list)
 
     def bits(self) -> dict[str, int]:
         """Side information counts as colour."""
@@ -126,6 +127,7 @@ def survey_units(units: Iterable[Unit]) -> Survey:
         elif unit.type in (USER_DATA, LOOP):
             found.side_bytes += len(unit)
             found.in_loop |= unit.type == LOOP
+            found.user_data += [unit] if unit.type == USER_DATA else []
             continue
         last_type = unit.type
     if not found.frames:

@@ -11,8 +11,6 @@ from torch import Tensor
 
 from bqe_codec.geometry.octree import ONE, Octree
 from bqe_codec.geometry.raht import residuals
-from bqe_codec.network.integer import ZERO
-from bqe_codec.network.unet import Levels
 from bqe_codec.postfilter.default2.features import Scene, slices_by_level
 from bqe_codec.postfilter.default2.references import Row
 from bqe_codec.postfilter.default2.settings import LEVELS
@@ -128,28 +126,3 @@ def assemble(batch: Batch, device: torch.device) -> Examples:
     return Examples(
         Scene(turned, rows[order], coded, given["settings"], slice_of), error[order], advised[order], given["points"]
     )
-
-
-def bucket(count: int) -> int:
-    """The next of a few row counts. oneDNN compiles each new matrix shape, which takes longer than the step itself."""
-    grain = max(64, 1 << max(count.bit_length() - (4 if count > 8192 else 3), 0))
-    return (count // grain + 1) * grain
-
-
-def in_buckets(levels: Levels) -> Levels:
-    """Each level filled up to its `bucket` with nodes that touch nothing."""
-    counts = [len(rows) for rows in levels["features"]]
-    sizes = list(map(bucket, counts))
-
-    def filled(rows: Tensor, level: int, fill: int) -> Tensor:
-        return torch.cat([rows, rows.new_full((sizes[level] - len(rows), *rows.shape[1:]), fill)])
-
-    def links(index: Tensor, level: int, to: int) -> Tensor:
-        return filled(index.masked_fill(index == counts[to], sizes[to]), level, sizes[to])
-
-    return {
-        "features": [filled(rows, level, ZERO) for level, rows in enumerate(levels["features"])],
-        "neighbours": [links(index, level, level) for level, index in enumerate(levels["neighbours"])],
-        "slots": [filled(slots, level, 8 * (sizes[level + 1] - 1)) for level, slots in enumerate(levels["slots"])],
-        "children": [links(index, level + 1, level) for level, index in enumerate(levels["children"])],
-    }

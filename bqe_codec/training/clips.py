@@ -13,7 +13,6 @@ from bqe_codec.frames.atomic import replacing
 from bqe_codec.frames.colour import to_8_bits
 from bqe_codec.frames.grid import bounds, to_voxels
 from bqe_codec.frames.host_frame import HostFrame
-from bqe_codec.frames.limits import MAX_EXTENT
 from bqe_codec.frames.ply import Cloud, read_ply
 from bqe_codec.frames.sequence import find_frames, naming
 from bqe_codec.hosts.binary import Codec
@@ -22,6 +21,7 @@ from bqe_codec.hosts.decoder import run_decoder
 from bqe_codec.hosts.encoder import STREAM, run_encoder, stage
 from bqe_codec.hosts.in_loop_mode import loop_variables
 from bqe_codec.hosts.process import HostError
+from bqe_codec.metrics.targets import position_keys, wanted_colours
 from bqe_codec.plugin.environment import FilterSettings
 from bqe_codec.plugin.recording import RECORD_VARIABLE, from_arrays, recorded, to_arrays
 from bqe_codec.stream.units import survey
@@ -68,29 +68,9 @@ def as_host_frame(positions: np.ndarray, rgb: np.ndarray, number: int = 0) -> Ho
     return HostFrame(positions.astype(np.int32, order="C"), gbr, gbr, number=number)
 
 
-def _keys(positions: np.ndarray) -> np.ndarray:
-    keys: np.ndarray = positions.astype(np.int64) @ (MAX_EXTENT**2, MAX_EXTENT, 1)
-    return keys
-
-
-def wanted_colours(source: Frame, decoded: np.ndarray) -> np.ndarray:
-    """For each decoded position, the mean of the source colours that the metric pairs it with, either way."""
-    from scipy.spatial import KDTree
-
-    positions, rgb = source
-    if len(decoded) == len(positions):
-        ours, theirs = (np.argsort(_keys(places)) for places in (decoded, positions))
-        if np.array_equal(decoded[ours], positions[theirs]):
-            return rgb[theirs[np.argsort(ours)]]
-    totals = rgb[KDTree(positions, balanced_tree=False).query(decoded)[1]].astype(np.float64)
-    nearest = KDTree(decoded, balanced_tree=False).query(positions)[1]
-    totals += np.stack([np.bincount(nearest, column, len(decoded)) for column in rgb.T], axis=1)
-    return np.rint(totals / (1 + np.bincount(nearest, minlength=len(decoded)))[:, None]).astype(np.uint8)
-
-
 def _sorted(positions: np.ndarray, rgb: np.ndarray) -> Frame:
     """One point for each voxel, in an order that depends on the positions alone."""
-    first = np.unique(_keys(positions), return_index=True)[1]
+    first = np.unique(position_keys(positions), return_index=True)[1]
     return positions[first].astype(np.int32), rgb[first]
 
 

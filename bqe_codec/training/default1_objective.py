@@ -20,10 +20,11 @@ from bqe_codec.postfilter.default1.estimator import QPS
 from bqe_codec.postfilter.default1.inputs import LEVELS, network_inputs
 from bqe_codec.postfilter.default1.references import aligned_frames
 from bqe_codec.postfilter.default1.tiles import descendants, part
+from bqe_codec.postfilter.default2.twin import bucket
 from bqe_codec.postfilter.driver import Inputs, moved_to
 from bqe_codec.postfilter.fusion import soft_label
 from bqe_codec.postfilter.picture import Picture
-from bqe_codec.training.batches import bucket, node_orders
+from bqe_codec.training.batches import node_orders
 from bqe_codec.training.clips import UNCODED, Clip
 from bqe_codec.training.objective import OneByOne, Sample
 

@@ -11,28 +11,25 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from bqe_codec.frames.side_info import SideInfo
-from bqe_codec.geometry.octree import ONE
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import to_ycbcr
 from bqe_codec.network import script
-from bqe_codec.network.integer import UNIT, dense_layers, to_float
+from bqe_codec.network.integer import dense_layers
 from bqe_codec.postfilter.config import Config
 from bqe_codec.postfilter.default2.driver import FINEST_QP, FIXED_QP
-from bqe_codec.postfilter.default2.features import network_inputs
-from bqe_codec.postfilter.default2.filtering import TAP_BITS, terms_of
 from bqe_codec.postfilter.default2.references import differences, rows_of
 from bqe_codec.postfilter.default2.settings import nominal_qps, settings_row
+from bqe_codec.postfilter.default2.twin import TwinInputs
 from bqe_codec.postfilter.driver import Driver
 from bqe_codec.postfilter.picture import Picture, voxel_means
 from bqe_codec.postfilter.store import load_model, working_dtype
 from bqe_codec.training import spectra
-from bqe_codec.training.batches import Batch, assemble, collate, draw_sample, in_buckets
+from bqe_codec.training.batches import Batch, assemble, collate, draw_sample
 from bqe_codec.training.clips import Clip
 from bqe_codec.training.objective import Objective, Sample, target_count
 
 _CHROMA_WEIGHT = 0.3
 _LEAST_ERROR = 0.1  # so that frames that are decoded exactly count sensibly
-_ROUNDING_ERROR = 1 / 24  # about what rounding a corrected colour to 8 bits adds
 _HARM = 6  # what making a component worse costs, beyond the error itself
 _TRUST = 0.9  # the teacher's share of the target at first; it falls to nothing
 _ROUNDED_STEPS = 0.08  # the last share of a stage, in which the twin rounds as the integers do
@@ -113,15 +110,10 @@ class Default2Objective(Objective):
 
     def errors(self, network: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         examples = assemble(batch, self.device)
-        scene, levels = examples.scene, network_inputs(examples.scene, self.config.tcca)
-        levels = levels if self.device.type == "cuda" else in_buckets(levels)
-        levels["features"] = [to_float(rows, working_dtype(self.device)) for rows in levels["features"]]
-        luma, chroma = network(levels)[: len(scene.tree)].float().chunk(2, 1)
-        terms = terms_of(scene).float()
-        change = torch.cat([(luma * terms[:, 0]).sum(1, True), (chroma[:, None] * terms[:, 1:]).sum(2)], 1)
-        change = change * (UNIT / ONE / 2**TAP_BITS)
+        scene = examples.scene
         error = examples.error.lerp(examples.advised, self._trust if torch.is_grad_enabled() else 0)
-        after = examples.error.square() + change * (2 * error + change) + change.square().clamp(max=_ROUNDING_ERROR)
+        added = TwinInputs.of(scene, self.config.tcca).added_error(network, error, working_dtype(self.device))
+        after = examples.error.square() + added
         members = scene.slice_of[0] == torch.arange(len(examples.points), device=self.device)[:, None]
         with torch.autocast(self.device.type, enabled=False):
             means = members.float() @ torch.cat([examples.error.square(), after], 1) / examples.points[:, None]

@@ -11,10 +11,17 @@ DILATIONS = (1, 2, 4, 8, 16, 32, 1)
 
 
 class Model:
-    def __init__(self, path):
+    def __init__(self, path, step=0, levels=()):
         with safe_open(path, "np") as file:
             self.config = json.loads(file.metadata()["bqe"])["config"]
             self._tensors = {name: file.get_tensor(name).astype(np.float64) for name in file.keys()}  # noqa: SIM118
+        self._changes, first, levels = {}, 0, dict(levels)
+        for name in sorted(
+            name for name in self._tensors if name.startswith("enhancement.") and name.endswith(".bias")
+        ):
+            count = len(self._tensors[name])
+            self._changes[name] = np.array([step * levels.get(first + i, 0) for i in range(count)])
+            first += count
 
     def _y(self, name, inputs):
         weight, bias = self._tensors[f"{name}.weight"], self._tensors[f"{name}.bias"]
@@ -22,6 +29,7 @@ class Model:
         s = np.array([max(s for s in range(1, 15) if largest * 2**s <= limit) for largest in abs(weight).max(1)])
         w = np.rint(weight * 2 ** s[:, None]).astype(np.int64)
         b = np.rint(clamp(32 * bias, 127) * 2**s).astype(np.int64)
+        b = clamp(b + self._changes.get(f"{name}.bias", 0) * 2**s, 127 * 2**s)
         return (inputs @ w.T + b + 2 ** (s - 1)) >> s
 
     def linear(self, name, inputs):

@@ -18,14 +18,16 @@ from bqe_codec.geometry.shot import Shot
 from bqe_codec.geometry.ycbcr import lattice_counts
 from bqe_codec.kernels.fallback import falling_back, unless_out_of_memory
 from bqe_codec.postfilter.config import Config
+from bqe_codec.postfilter.default2.biases import Updatable
 from bqe_codec.postfilter.default2.estimator import cautious_qp, estimator_inputs
-from bqe_codec.postfilter.default2.features import Scene, network_inputs, slices_by_level
+from bqe_codec.postfilter.default2.features import Scene, network_inputs
 from bqe_codec.postfilter.default2.filtering import filtered
 from bqe_codec.postfilter.default2.guard import bounded
 from bqe_codec.postfilter.default2.references import differences
 from bqe_codec.postfilter.default2.settings import LEVELS, nominal_qps, settings_row, settings_table
 from bqe_codec.postfilter.driver import Decision, Driver
 from bqe_codec.postfilter.picture import Picture
+from bqe_codec.stream.update import Update
 
 FINEST_QP = 12  # a finer step leaves less error than rounding to 8 bits does
 FIXED_QP = 37  # for a model without quality adaptation
@@ -55,9 +57,13 @@ class Default2Driver(Driver):
 
     def __init__(self, config: Config, network_on: Callable[[torch.device], Any], device: torch.device) -> None:
         """The network runs wherever a frame's geometry lies, which is the CPU once a GPU is full."""
-        self._network_on = cache(network_on)
-        network = unless_out_of_memory(lambda: self._network_on(device), lambda: self._network_on(torch.device("cpu")))
-        super().__init__(config, network, device)
+        self._network_on = cache(lambda place: Updatable(network_on(place)))
+        self._update: Update | None = None
+        first = unless_out_of_memory(lambda: self._network_on(device), lambda: self._network_on(torch.device("cpu")))
+        super().__init__(config, first.network, device)
+
+    def use_update(self, update: Update | None) -> None:
+        self._update = update
 
     def observe(self, picture: Picture, previous: Evidence | None) -> Evidence | None:
         return None if picture.side or not self.config.qe else Evidence.of(picture, previous)
@@ -90,9 +96,10 @@ class Default2Driver(Driver):
     def _correction(
         self, tree: Octree, rows: Tensor, settings: Tensor, slice_of: Tensor, coded: list[raht.Coded] | None = None
     ) -> Tensor:
-        coded = coded or [raht.residuals(tree, level) for level in range(LEVELS)]
-        scene = Scene(tree, rows, coded, settings, slices_by_level(tree, slice_of))
-        return bounded(scene, filtered(scene, self._network_on(rows.device)(network_inputs(scene, self.config.tcca))))
+        scene, network = Scene.of(tree, rows, settings, slice_of, coded), self._network_on(rows.device)
+        return bounded(
+            scene, filtered(scene, network.with_update(self._update)(network_inputs(scene, self.config.tcca)))
+        )
 
     def _slice_by_slice(self, tree: Octree, rows: Tensor, settings: Tensor, side: SideInfo) -> Tensor:
         """Slices whose RAHT trees do not line up each get a tree of their own."""

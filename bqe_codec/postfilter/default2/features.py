@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bqe_codec.geometry.octree import ONE, TAPS, Octree
-from bqe_codec.geometry.raht import Coded
+from bqe_codec.geometry.raht import Coded, residuals
 from bqe_codec.geometry.solve import isqrt
 from bqe_codec.kernels.buffers import recycled
 from bqe_codec.kernels.kernel import Array, Kernel, ScratchKernel, Span, inline, natural, wide
@@ -32,6 +32,13 @@ class Scene:
     coded: list[Coded]  # each level's RAHT residuals
     settings: Tensor  # a `settings_row` for each slice
     slice_of: list[Tensor]  # for each level, each node's slice as int32; or a single 0 for all
+
+    @classmethod
+    def of(
+        cls, tree: Octree, differences: Tensor, settings: Tensor, slice_of: Tensor, coded: list[Coded] | None = None
+    ) -> "Scene":
+        coded = coded or [residuals(tree, level) for level in range(LEVELS)]
+        return cls(tree, differences, coded, settings, slices_by_level(tree, slice_of))
 
 
 def slices_by_level(tree: Octree, slice_of: Tensor) -> list[Tensor]:
