@@ -14,6 +14,7 @@ from bqe_codec.geometry.raht import residuals
 from bqe_codec.postfilter.default2.features import Scene, slices_by_level
 from bqe_codec.postfilter.default2.references import Row
 from bqe_codec.postfilter.default2.settings import LEVELS
+from bqe_codec.training.misleading import misled
 from bqe_codec.training.objective import target_count
 
 _ROOM = 1 << 11  # voxels along each axis for a sample; what lies further from its first voxel is left out
@@ -68,7 +69,7 @@ def draw_sample(path: Path, rng: Generator, points: int, stored: list[Row], rows
     # A coarsely coded clip holds few coefficients, which the network would otherwise learn by heart.
     turned = rng.random() < np.interp(qp, (24, 40), (0.25, 0.9))
     columns = np.array([stored.index(row) for row in rows] + [len(stored)])
-    return sample | {
+    return misled(sample, rng) | {
         "settings": settings[int(rng.random() < 0.15)][None],
         "columns": np.where(_kept_rows(rows, rng), columns, -1)[None],
         "components": np.array([[0, 1 + swap, 2 - swap, 3]]),

@@ -31,7 +31,7 @@ from bqe_codec.training.objective import Objective, Sample, target_count
 _CHROMA_WEIGHT = 0.3
 _LEAST_ERROR = 0.1  # so that frames that are decoded exactly count sensibly
 _HARM = 6  # what making a component worse costs, beyond the error itself
-_TRUST = 0.9  # the teacher's share of the target at first; it falls to nothing
+_TRUST = 0.9  # the teacher's share of the target at first; it falls to nothing once the rate is low
 _ROUNDED_STEPS = 0.08  # the last share of a stage, in which the twin rounds as the integers do
 
 
@@ -101,7 +101,7 @@ class Default2Objective(Objective):
 
     def before_step(self, part: nn.Module, done: float) -> None:
         self._harm = _HARM * done  # at full price from the start, doing nothing would be hard to leave
-        self._trust = _TRUST * (1 - done)
+        self._trust = _TRUST * (1 - done**6)
         for layer in dense_layers(part):
             layer.rounding = done >= 1 - _ROUNDED_STEPS
 

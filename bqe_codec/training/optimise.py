@@ -1,6 +1,7 @@
 """One stage of training: its optimisers, schedule and checkpoints."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from bqe_codec.training.recipe import Stage
 CHECKPOINT_FORMAT = 1
 CHECKPOINT_SECONDS = 60
 _VALIDATIONS = 10
+
+# For each step, the sum over this process's samples; or, where their gradients are clipped, each one's in turn.
+Losses = Callable[[range], Iterator[Tensor | Iterator[Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -75,16 +79,23 @@ def _restore(path: Path, part: nn.Module, optimisers: list[torch.optim.Optimizer
     return state["step"], state["cpu_seconds"]
 
 
+def _add_clipped(gradients: list[Tensor], loss: Tensor, parameters: list[nn.Parameter], stage: Stage) -> None:
+    """A few samples have gradients a hundred times the usual size, and would drown out the rest of a small batch."""
+    own = list(torch.autograd.grad(loss, parameters))
+    share = min(1, (stage.clip or math.inf) / (float(nn.utils.get_total_norm(own)) + 1e-12))
+    torch._foreach_add_(gradients, own, alpha=share / stage.batch)
+
+
 def optimise(
     part: nn.Module,
     stage: Stage,
     steps: int,
-    losses: Callable[[range], Iterator[Tensor]],
+    losses: Losses,
     validate: Callable[[int, float], None],
     checkpoint: Path,
     team: Team,
 ) -> None:
-    """Train `part` from where `checkpoint` stopped. `losses` gives, for each step, this process's samples' sum."""
+    """Train `part` from where `checkpoint` stopped."""
     optimisers, parameters = _optimisers(part, stage), list(part.parameters())
     first, spent = _restore(checkpoint, part, optimisers) if checkpoint.exists() else (0, 0.0)
     gradients = [torch.zeros_like(parameter) for parameter in parameters]
@@ -96,7 +107,10 @@ def optimise(
             validate(0, 0)
         for step, loss in enumerate(losses(range(first, steps)), first):
             torch._foreach_zero_(gradients)
-            if loss.requires_grad:  # a process may have no sample
+            if not isinstance(loss, Tensor):
+                for own in loss:
+                    _add_clipped(gradients, own, parameters, stage)
+            elif loss.requires_grad:  # a process may have no sample
                 (loss / stage.batch).backward()
             team.add_up(gradients)
             norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)

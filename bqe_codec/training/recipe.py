@@ -86,6 +86,7 @@ class Stage(Settings):
     rate: PositiveFloat = 1e-3
     optimiser: Literal["adam", "muon"] = "muon"
     decay: bool = True  # warm up, then lower the rate to zero
+    clip: PositiveFloat | None = None  # the largest norm of one sample's gradient; samples then go one by one
 
 
 class Recipe(Settings):

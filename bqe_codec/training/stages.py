@@ -17,7 +17,7 @@ from bqe_codec.errors import BqeError
 from bqe_codec.frames.colour import COMPONENTS
 from bqe_codec.postfilter.store import working_dtype
 from bqe_codec.training.objective import Objective, target_count
-from bqe_codec.training.optimise import Team, optimise
+from bqe_codec.training.optimise import Losses, Team, optimise
 from bqe_codec.training.recipe import Stage
 from bqe_codec.training.samples import Samples
 
@@ -28,11 +28,13 @@ Picks = list[tuple[Path, Generator]]
 
 
 class _Drawn(torch.utils.data.Dataset[Any]):
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+    """A step's samples: in one batch, or each in its own."""
+
+    def __init__(self, objective: Objective, apart: bool) -> None:
+        self._objective, self._apart = objective, apart
 
     def __getitem__(self, picks: Any) -> Any:
-        return self._objective.draw(picks) if picks else None
+        return [self._objective.draw(part) for part in ([[pick] for pick in picks] if self._apart else [picks]) if part]
 
 
 class Stages:
@@ -83,9 +85,7 @@ class Stages:
         count = min(_VALIDATION_SAMPLES, 2 * len(self._samples.entries))
         return [np.random.default_rng([self._recipe.seed, index]) for index in range(count)]
 
-    def _run(
-        self, name: str, part: Any, stage: Stage, losses: Callable[[range], Iterator[Tensor]], score: Callable[[], Any]
-    ) -> None:
+    def _run(self, name: str, part: Any, stage: Stage, losses: Losses, score: Callable[[], Any]) -> None:
         def validate(step: int, seconds: float) -> None:
             with torch.no_grad(), self._precision():
                 figures = {key: round(value, 4) for key, value in score().items()}
@@ -125,16 +125,17 @@ class Stages:
                 taught = self._taught(step / steps.stop)
                 yield [(taught[rng.integers(len(taught))], rng) for rng in self._generators("network", stage, step)]
 
-        def losses(steps: range) -> Iterator[Tensor]:
+        def loss_of(batch: Any) -> Tensor:
+            with self._precision():
+                return objective.loss(*objective.errors(network, batch))
+
+        def losses(steps: range) -> Iterator[Tensor | Iterator[Tensor]]:
             workers = objective.loaders if self._device.type == "cuda" else 0
-            loader = DataLoader(
-                _Drawn(objective), None, sampler=picks(steps), num_workers=workers, pin_memory=workers > 0
-            )
-            for step, batch in zip(steps, loader, strict=True):
+            drawn = _Drawn(objective, bool(stage.clip))
+            loader = DataLoader(drawn, None, sampler=picks(steps), num_workers=workers, pin_memory=workers > 0)
+            for step, batches in zip(steps, loader, strict=True):
                 objective.before_step(network.enhancement, step / steps.stop)
-                with self._precision():
-                    loss = objective.loss(*objective.errors(network, batch)) if batch else torch.zeros(())
-                yield loss
+                yield map(loss_of, batches) if stage.clip else sum(map(loss_of, batches), torch.zeros(()))
 
         def score() -> dict[str, float]:
             rngs = self._validation_generators()
