@@ -11,7 +11,7 @@ _CRISP, _TINTED = 0.3, 0.06  # shares of the graphics, and of all samples
 
 
 def _crisper(sample: dict[str, np.ndarray], rng: Generator) -> dict[str, np.ndarray]:
-    """Graphics with little or none of their coding error: a codec can hit them exactly, and an estimator misread them."""
+    """Graphics with little or no coding error: a codec can hit them exactly, and their QP can be misread."""
     kept, source, differences = max(rng.uniform(-0.3, 0.3), 0), sample["source"], sample["differences"].copy()
     differences[:, :, :3] = differences[:, :, :3] * kept
     colours = (source + kept * (sample["colours"] - source)).astype(np.int16)
