@@ -30,7 +30,7 @@ on_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="runs within 
 rehearsed = pytest.mark.skipif(not vars(pretend.libraries), reason="runs within test_rehearsal")
 
 
-@pytest.mark.skipif(torch.cuda.is_available() or bool(torch.version.cuda), reason="needs a CPU build of torch")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
 def test_rehearsal():
     command = [sys.executable, "-m", "tests.rehearsal", "pytest", "-q", __file__, "-k", "not test_rehearsal"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-// Gives a CPU build of torch a device cuda:0 in host memory. Its operators are the CPU's, under CUDA's rules.
+// Gives torch a device cuda:0 in host memory. Its operators are the CPU's, under CUDA's rules.
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>

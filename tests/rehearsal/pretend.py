@@ -1,9 +1,10 @@
-"""Gives this process a pretend cuda:0. It needs a CPU build of torch, which must not have been imported yet."""
+"""Gives this process a pretend cuda:0. torch must not have been imported yet."""
 
 import contextlib
 import ctypes
 import importlib.util
 import subprocess
+import sys
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,40 @@ def _load(name, *flags):
         setattr(libraries, name, ctypes.CDLL(str(library)))
 
 
+def _hide_cuda_kernels(library):
+    """A CUDA build would register its own operators. It gets a library of the same name and symbols, all empty."""
+
+    def symbols(which, *paths):
+        listed = subprocess.check_output(["nm", "-D", "--format=just-symbols", which, *paths], text=True)
+        return set(listed.split())
+
+    def build():
+        hidden = symbols("--defined-only", library, *library.parent.glob("libtorch_nvshmem.so"))
+        used = symbols("-u", library.with_name("libtorch_python.so")) & hidden
+        source = "static long room[64]; extern void* _ZTVN10__cxxabiv117__class_type_infoE[];\n"
+        for name in sorted(used):  # importing torch reads types' names, and writes through a function's result
+            if name.startswith("_ZTI"):
+                source += f'void* {name}[] = {{_ZTVN10__cxxabiv117__class_type_infoE + 2, "{name[4:]}"}};\n'
+            else:
+                source += f"long* {name}(void) {{ return room; }}\n"
+        command = ["g++", "-xc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-", "-o", empty]
+        subprocess.run(command, input=source, text=True, check=True)
+        return empty.read_bytes()
+
+    with tempfile.TemporaryDirectory() as folder:
+        empty = Path(folder, library.name)
+        empty.write_bytes(cached("rehearsal-no-cuda", (version("torch"),), build))
+        ctypes.CDLL(str(empty))
+    ctypes.CDLL(str(library.with_name("libc10_cuda.so")))  # first, so that the backend replaces its device guard
+
+    def without_nccl(name, *_):
+        if name == "torch.distributed":  # whose start would call into the empty library
+            for start in ("_c10d_init", "_rpc_init", "_dist_autograd_init"):
+                vars(sys.modules["torch._C"]).pop(start, None)
+
+    sys.meta_path.insert(0, SimpleNamespace(find_spec=without_nccl))
+
+
 def capacity():
     """The pretend GPU's memory in bytes, as a `value` that may be set."""
     return ctypes.c_int64.in_dll(libraries.backend, "rehearsal_capacity")
@@ -43,6 +78,8 @@ def _wait(*_):
 
 def install():
     root = Path(importlib.util.find_spec("torch").origin).parent
+    if (cuda_kernels := root / "lib/libtorch_cuda.so").exists():
+        _hide_cuda_kernels(cuda_kernels)
     _load("backend", f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lc10", "-ltorch_cpu")
     _load("driver", "-O1", "-Wl,-soname,libcuda.so.1")  # the name under which the product finds it
 
