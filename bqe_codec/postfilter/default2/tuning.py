@@ -90,13 +90,6 @@ class Tuner:
                 break
             update = Update.of(_STEP, levels)
             costs[update] = cost(update)
-            print(
-                count,
-                update.bits() // 8,
-                round(costs[update], 4),
-                round(costs[update] - update.bits() * bit_price, 4),
-                flush=True,
-            )
             if costs[update] > last:
                 break
             count, last = count // 2, costs[update]
