@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import tomli
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
@@ -36,10 +36,9 @@ def _locate_model(value: object, info: ValidationInfo) -> object:
 
 ModelName = Annotated[str, BeforeValidator(_locate_model)]
 Located = Annotated[Path, BeforeValidator(locate)]
-Schema = TypeVar("Schema", bound=Settings)
 
 
-def read_settings(path: Path, schema: type[Schema]) -> Schema:
+def read_settings[Schema: Settings](path: Path, schema: type[Schema]) -> Schema:
     try:
         return schema.model_validate(tomli.loads(read_text(path)), context=path.absolute().parent)
     except tomli.TOMLDecodeError as error:

@@ -3,14 +3,12 @@
 import io
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
-Result = TypeVar("Result")
 
-
-def on_cpu(state: Result) -> Result:
+def on_cpu[Result](state: Result) -> Result:
     """A deep copy of our own objects, with each tensor on the CPU."""
     tensors: list[Tensor] = []
 
@@ -30,7 +28,7 @@ def on_cpu(state: Result) -> Result:
     return copied
 
 
-def unless_out_of_memory(attempt: Callable[[], Result], otherwise: Callable[[], Result]) -> Result:
+def unless_out_of_memory[Result](attempt: Callable[[], Result], otherwise: Callable[[], Result]) -> Result:
     try:
         return attempt()
     except RuntimeError as error:  # TorchScript does not pass on torch.OutOfMemoryError's type
@@ -39,6 +37,6 @@ def unless_out_of_memory(attempt: Callable[[], Result], otherwise: Callable[[], 
     return otherwise()
 
 
-def falling_back(function: Callable[..., Result], *arguments: Any) -> Result:
+def falling_back[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """Call `function`, which must leave its arguments as they are, where its tensors lie or else on the CPU."""
     return unless_out_of_memory(lambda: function(*arguments), lambda: function(*on_cpu(arguments)))

@@ -12,7 +12,7 @@ from bqe_codec.frames.decoded import DecodedFrame
 from bqe_codec.geometry.raht_origin import OriginSearch
 from bqe_codec.geometry.shot import Shot
 from bqe_codec.kernels.device import with_room
-from bqe_codec.kernels.fallback import Result, on_cpu, unless_out_of_memory
+from bqe_codec.kernels.fallback import on_cpu, unless_out_of_memory
 from bqe_codec.postfilter.driver import Decision, Driver
 from bqe_codec.postfilter.picture import Picture
 from bqe_codec.postfilter.restoration.restorer import Restoration, Restorer
@@ -62,10 +62,10 @@ class Window:
         self._waiting.append(picture)
         self._origins, self._count = origins, self._count + 1
 
-    def _surviving(self, step: Callable[[], Result]) -> Result:
+    def _surviving[Result](self, step: Callable[[], Result]) -> Result:
         """If the GPU fills up, the rest of the shot is done on the CPU."""
 
-        def again() -> Result:
+        def again[Result]() -> Result:
             self._device = torch.device("cpu")
             self._shot, self._waiting, self._seen = on_cpu((self._shot, self._waiting, self._seen))
             return step()

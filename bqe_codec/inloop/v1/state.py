@@ -17,7 +17,7 @@ from bqe_codec.geometry.octree import FRACTION, ONE, Octree
 from bqe_codec.geometry.recolour import recolour
 from bqe_codec.inloop.v1.network import filter_change
 from bqe_codec.inloop.v1.predict import refined, virtual_reference
-from bqe_codec.kernels.fallback import Result, on_cpu, unless_out_of_memory
+from bqe_codec.kernels.fallback import on_cpu, unless_out_of_memory
 from bqe_codec.kernels.kernel import geometry_device
 from bqe_codec.stream.loop import Period, Slice
 
@@ -37,10 +37,10 @@ class LoopState:
     def checksum(self) -> int:
         return self._crc & _CHECKSUM_MASK
 
-    def surviving(self, step: Callable[[], Result]) -> Result:
+    def surviving[Result](self, step: Callable[[], Result]) -> Result:
         """If the GPU fills up, `step` runs again on the CPU, and so does the rest of the period."""
 
-        def again() -> Result:
+        def again[Result]() -> Result:
             self._device, self.reference = torch.device("cpu"), on_cpu(self.reference)
             return step()
 
