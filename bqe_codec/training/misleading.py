@@ -7,7 +7,8 @@ from bqe_codec.geometry.octree import ONE
 from bqe_codec.training.textures import log_uniform
 
 _FLAT = 0.5  # the share of a source's voxels that repeat the one before, from which it counts as graphics
-_CRISP, _TINTED = 0.3, 0.06  # shares of the graphics, and of all samples
+_CRISP = 0.3  # the share of the graphics
+_TINTED, _CUT = 0.06, 0.04  # shares of all samples
 
 
 def _crisper(sample: dict[str, np.ndarray], rng: Generator) -> dict[str, np.ndarray]:
@@ -28,8 +29,22 @@ def _tinted(sample: dict[str, np.ndarray], rng: Generator) -> dict[str, np.ndarr
     return sample | {"differences": differences}
 
 
+def _across_a_cut(sample: dict[str, np.ndarray], rng: Generator) -> dict[str, np.ndarray]:
+    """References from some distance on that show another picture: this one's negative, or other places of it."""
+    differences, colours = sample["differences"].copy(), sample["colours"] - sample["colours"].mean(axis=0)
+    other = np.roll(colours, rng.integers(len(colours)), axis=0) if rng.random() < 0.6 else -colours
+    rows = np.arange(differences.shape[1] - 1).reshape(2, -1)  # by side, and then by distance
+    sides, nearest = ([0], [1], [0, 1])[rng.integers(3)], rng.choice([0, 0, 2, 3])
+    for row in rows[sides, nearest:].flat:
+        changed = (differences[:, row, :3] + other - colours) * (differences[:, row, 3:] > 0)
+        differences[:, row, :3] = changed.clip(-256 * ONE, 256 * ONE)
+    return sample | {"differences": differences, "advice": sample["source"]}
+
+
 def misled(sample: dict[str, np.ndarray], rng: Generator) -> dict[str, np.ndarray]:
     source = sample["source"]
     if rng.random() < _CRISP and (source[1:] == source[:-1]).all(axis=1).sum() > _FLAT * len(source):
         return _crisper(sample, rng)
-    return _tinted(sample, rng) if rng.random() < _TINTED else sample
+    if (chance := rng.random()) < _TINTED:
+        return _tinted(sample, rng)
+    return _across_a_cut(sample, rng) if chance < _TINTED + _CUT else sample
