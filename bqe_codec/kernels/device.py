@@ -1,5 +1,6 @@
 """Choosing the device and the threads."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,9 @@ from bqe_codec.kernels.cores import choose_threads
 __all__ = ["choose_device", "choose_threads", "use_threads", "with_room"]
 
 _setting_threads = threading.Lock()
+os.register_at_fork(  # a child would wait for ever on a lock that another thread held
+    before=_setting_threads.acquire, after_in_parent=_setting_threads.release, after_in_child=_setting_threads.release
+)
 
 
 def choose_device(name: str | None) -> torch.device:

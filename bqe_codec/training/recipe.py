@@ -99,6 +99,7 @@ class Recipe(Settings):
     estimator: Stage = Stage()
     network: Stage = Stage()
     crop: int = Field(20_000, ge=500)  # points in a sample of the default family
+    subset: float = Field(1, gt=0, le=1)  # the share of each group's clips that is used
     overlap: Share = 0  # the share of the network's steps during which clips are still being made, and join in turn
     teacher: ModelName | None = None  # a model whose output, being less noisy than the source, is the early target
     relative_loss: bool = False  # paper family: divide by the decoded error, as the default family always does

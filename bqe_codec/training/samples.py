@@ -77,9 +77,13 @@ def entries_of(recipe: Recipe, objective: Objective, codecs: dict[str, Codec], c
             from_last = data.clips - 1 - index
             held = from_last % _HELD_OUT == 0 if data.meshes else from_last == 0
             entries.append(Entry(data, seed, index, folder, samples / f"{index:06d}.safetensors", held))
-    if not recipe.overlap:
-        return entries
-    return sorted(entries, key=lambda entry: (entry.data.estimator_only, entry.index * 0.6180339887 % 1))
+    entries = [entry for entry in entries if _rank(entry) < recipe.subset]
+    return sorted(entries, key=lambda entry: (entry.data.estimator_only, _rank(entry))) if recipe.overlap else entries
+
+
+def _rank(entry: Entry) -> float:
+    """From 0 to 1. The golden ratio spreads any range of ranks evenly over a group."""
+    return entry.index * 0.6180339887 % 1
 
 
 class Samples:
