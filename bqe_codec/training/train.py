@@ -23,7 +23,7 @@ from bqe_codec.training.default2_objective import Default2Objective
 from bqe_codec.training.objective import Objective
 from bqe_codec.training.optimise import Team
 from bqe_codec.training.paper_objective import PaperObjective
-from bqe_codec.training.recipe import Recipe
+from bqe_codec.training.recipe import Recipe, Stage
 from bqe_codec.training.samples import Entry, entries_of, making
 from bqe_codec.training.stages import Stages
 
@@ -66,7 +66,10 @@ def _starting_point(recipe: Recipe, folder: Path) -> tuple[Config, Any]:
 
 def _claimed(folder: Path) -> dict[str, Any] | None:
     path = folder / "run.json"
-    return json.loads(path.read_text()) if path.exists() and any(folder.glob("*.checkpoint")) else None
+    if not path.exists() or not any(folder.glob("*.checkpoint")):
+        return None
+    claimed: dict[str, Any] = json.loads(path.read_text())
+    return claimed | {name: Stage(**claimed[name]).model_dump() for name in ("estimator", "network")}  # with newer keys
 
 
 def _claim(folder: Path, recipe: Recipe, config: Config, entries: list[Entry], team: Team) -> None:
