@@ -17,7 +17,7 @@ from bqe_codec.kernels.device import use_threads
 from bqe_codec.postfilter.picture import Picture
 from bqe_codec.postfilter.restoration.restorer import Restorer
 
-GOLDEN = ""
+GOLDEN = "18a988388e284d9d"
 
 
 def scaled(cloud, scale):

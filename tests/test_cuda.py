@@ -16,6 +16,7 @@ from bqe_codec.kernels.device import choose_device
 from bqe_codec.kernels.kernel import Kernel
 from bqe_codec.postfilter.pipeline import Pipeline
 from bqe_codec.postfilter.store import load_model
+from tests import restoration_digest
 from tests.conftest import ROOT
 from tests.filter_digest import FILTER_GOLDEN, filter_digest, host_frame
 from tests.helpers import enhance_all
@@ -54,9 +55,14 @@ def test_geometry():
 
 
 @on_cuda
-@pytest.mark.parametrize("model", ["default", "small"])
+@pytest.mark.parametrize("model", FILTER_GOLDEN)
 def test_the_post_filter_gives_its_golden_hash(model):
     assert filter_digest(model, "cuda") == FILTER_GOLDEN[model]
+
+
+@on_cuda
+def test_restoration_gives_its_golden_hash():
+    assert restoration_digest.digest("cuda") == restoration_digest.GOLDEN
 
 
 @on_cuda
@@ -81,7 +87,7 @@ def test_a_full_gpu_gives_the_same_bytes(megabytes, monkeypatch):
 
 @rehearsed
 def test_a_steady_frame_keeps_to_its_budget():
-    pipeline = Pipeline(load_model("default").driver(choose_device("cuda")), 1)
+    pipeline = Pipeline(load_model("small").driver(choose_device("cuda")), 1)
     frames = [host_frame(ball(time, 12), time).decoded() for time in range(20)]
     for frame in frames[:18]:
         pipeline.push(frame)

@@ -210,7 +210,7 @@ class Recorder:
         return self.call[1].clone()
 
 
-@pytest.mark.parametrize("name", ["default", "default-1"])
+@pytest.mark.parametrize("name", ["default", "small"])
 def test_an_export_stands_alone_and_enhances_alike(bqe, clip, tmp_path, name):
     bqe("export", "--model", name, "-o", path := tmp_path / "bqe.pt")
     model = store.load_model(name)

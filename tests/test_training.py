@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import count
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch
 import trimesh
 from PIL import Image
 
-from bqe_codec import Enhancer
+from bqe_codec import BqeError, Enhancer
 from bqe_codec.postfilter.store import load_model, save_model
 from bqe_codec.settings import read_settings
 from bqe_codec.training import optimise, samples
@@ -20,6 +21,7 @@ from bqe_codec.training.default2_objective import Default2Objective
 from bqe_codec.training.degradation import compressed, cut, faint, posterised, relit
 from bqe_codec.training.graphics import graphics
 from bqe_codec.training.recipe import Recipe
+from bqe_codec.training.restoration_recipe import RestorationRecipe, trains_restoration
 from tests.conftest import ROOT
 from tests.helpers import enhance_all, gain, write_frames
 from tests.test_release import GAINS, RELEASE
@@ -56,10 +58,16 @@ def recipe(clip, tmp_path):
 def test_an_interrupted_run_resumes_to_the_same_weights(bqe, recipe, tmp_path, monkeypatch):
     bqe(*(command := recipe()), "-o", tmp_path / "whole")
     with monkeypatch.context() as patch:
-        loss, calls = Default2Objective.loss, iter(range(2))
+        loss, calls = Default2Objective.loss, count()
+
+        def failing(*arguments):
+            if next(calls) == 2:
+                raise BqeError("interrupted")
+            return loss(*arguments)
+
         patch.setattr(optimise, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(Default2Objective, "loss", lambda *arguments: next(calls) * 0 + loss(*arguments))
-        with pytest.raises(AssertionError, match="StopIteration"):
+        patch.setattr(Default2Objective, "loss", failing)
+        with pytest.raises(AssertionError, match="interrupted"):
             bqe(*command, "-o", tmp_path / "resumed")
     assert (tmp_path / "resumed" / "network.checkpoint").exists()
     bqe(*command, "-o", tmp_path / "resumed")
@@ -86,24 +94,25 @@ def test_two_processes_train_what_one_does(bqe, recipe, tmp_path):
     assert one["enhancement.0.reconstruct.2.weight"].any()
 
 
-def test_fine_tuning_starts_from_a_shipped_model_and_works_as_one(bqe, recipe, clip, tmp_path):
-    bqe(*recipe(steps=2), "--model", "default", "-o", tmp_path / "tuned")
+@pytest.mark.parametrize("name", ["default", "small"])
+def test_fine_tuning_starts_from_a_shipped_model_and_works_as_one(bqe, recipe, clip, tmp_path, name):
+    bqe(*recipe(steps=2), "--model", name, "-o", tmp_path / "tuned")
     tuned = Enhancer(tmp_path / "tuned" / "model.safetensors")
-    assert tuned.model.sha256 != load_model("default").sha256
+    assert tuned.model.sha256 != load_model(name).sha256
     assert gain(clip[0][0], clip[1][0], enhance_all(tuned, clip[1][:1], qp=clip[2])[0])[0] > 0.3
     lines = map(json.loads, (tmp_path / "tuned" / "validation.jsonl").read_text().splitlines())
     scores = {line["step"]: line["y"] for line in lines if line["stage"] == "network"}
-    assert list(scores) == [0, 2] and min(scores.values()) > 0.5 and tuned.model.config.exact
+    assert list(scores) == [0, 2] and min(scores.values()) > 0.5 and tuned.model.config == load_model(name).config
 
 
 def test_edited_weights_can_be_saved_as_a_model_of_their_own(clip, tmp_path):
-    model = load_model("default")
+    model = load_model("small")
     network = model.eager()
     network.enhancement.exit.weight.data *= 0.5
     save_model(tmp_path / "edited", model.config, network)
     half, whole = (
         gain(clip[0][0], clip[1][0], enhance_all(Enhancer(name), clip[1][:1])[0])[0]
-        for name in (tmp_path / "edited", "default")
+        for name in (tmp_path / "edited", "small")
     )
     assert 0.3 < half < whole - 0.1
 
@@ -181,7 +190,8 @@ def test_a_compressed_source_keeps_each_colour_near_its_point(clip):
 @pytest.mark.parametrize("path", sorted((ROOT / "tools" / "recipes").glob("*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_recipes_are_valid(path, tmp_path, monkeypatch):
     (tmp_path / "a.glb").touch()
-    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES"):
+    for name in ("BQE_TMC13", "BQE_GESTM", "BQE_MESHES", "BQE_PHOTOS", "BQE_SEQUENCES", "BQE_FIRST"):
         monkeypatch.setenv(name, str(tmp_path))
-    stage = read_settings(path, Recipe).network
+    restores = trains_restoration(path)
+    stage = read_settings(path, RestorationRecipe).colour if restores else read_settings(path, Recipe).network
     assert stage.steps or stage.epochs

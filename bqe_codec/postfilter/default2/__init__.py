@@ -1,1 +1,1 @@
-"""The integer family of `default` and `small`. Its output is the same on every machine, and never changes."""
+"""The integer family of `small`. Its output is the same on every machine, and never changes."""
