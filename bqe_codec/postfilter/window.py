@@ -65,7 +65,7 @@ class Window:
     def _surviving[Result](self, step: Callable[[], Result]) -> Result:
         """If the GPU fills up, the rest of the shot is done on the CPU."""
 
-        def again[Result]() -> Result:
+        def again() -> Result:
             self._device = torch.device("cpu")
             self._shot, self._waiting, self._seen = on_cpu((self._shot, self._waiting, self._seen))
             return step()

@@ -40,7 +40,7 @@ class LoopState:
     def surviving[Result](self, step: Callable[[], Result]) -> Result:
         """If the GPU fills up, `step` runs again on the CPU, and so does the rest of the period."""
 
-        def again[Result]() -> Result:
+        def again() -> Result:
             self._device, self.reference = torch.device("cpu"), on_cpu(self.reference)
             return step()
 
