@@ -201,7 +201,7 @@ def test_the_first_releases_guided_streams_keep_their_gains(bqe, clip, tmp_path,
     ("fault", "case", "checks"),
     [
         ("tints-always", "one-frame", {"stock", "recon", "offline"}),
-        ("moves-a-point", "one-frame", {"colours"}),
+        ("moves-a-point", "one-frame", {"colours", "offline"}),
         ("tints-when-enhancing", "lossless", {"colours"}),
         ("varies", "one-frame", {"repeat"}),
     ],
