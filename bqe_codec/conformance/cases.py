@@ -45,6 +45,7 @@ class Case:
 
 
 _SLICES = {"sliceMaxPoints": 9000, "sliceMinPoints": 3000}
+_LAYER_OFFSETS = {"qpLayerOffsetsLuma": "-8,-6,-4", "qpLayerOffsetsChroma": "0,2,2"}
 _ONLY_RAHT = {"gestm": "GeS-TM has only RAHT"}
 _NO_REFLECTANCE = {"gestm": "GeS-TM aborts on reflectance"}
 _PREDICTING = {"transformType": 1, "levelOfDetailCount": 12, "adaptivePredictionThreshold": 64}
@@ -69,7 +70,7 @@ CASES = (
     Case("matrix-gbr", options={"colourMatrix": 0}),
     Case("matrix-ycgco", options={"colourMatrix": 8, "internalBitdepth?": 14}),
     Case("chroma-offset", options={"qpChromaOffset": -12}),
-    Case("layer-offsets", options={"qpLayerOffsetsLuma": "-8,-6,-4"}, hosts={"gestm": "GeS-TM has no layer offsets"}),
+    Case("layer-offsets", options=_LAYER_OFFSETS, hosts={"gestm": "GeS-TM has no layer offsets"}),
     Case("ten-bits", options={"bitdepth": 10, "internalBitdepth?": 16}),
     Case("no-delay", delay=0),
     Case("axes-zyx", options={"geometry_axis_order": 0}),

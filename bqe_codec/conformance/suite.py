@@ -10,7 +10,7 @@ from bqe_codec.conformance.cases import Case
 from bqe_codec.conformance.checks import CHECKS, CaseRun, NotApplicableError
 from bqe_codec.errors import BqeError
 from bqe_codec.hosts.binary import Codec
-from bqe_codec.hosts.conditions import condition
+from bqe_codec.hosts.conditions import condition, offered
 from bqe_codec.hosts.in_loop_mode import available_tools
 from bqe_codec.hosts.modes import Encoding
 from bqe_codec.plugin.environment import FilterSettings
@@ -46,7 +46,7 @@ class Suite:
         if isinstance(own, str):
             yield from (Outcome(case.name, check.__name__, "n/a", own) for check in CHECKS)
             return
-        coding = condition(case.condition).with_options({**case.options, **own})
+        coding = condition(case.condition).with_options(offered({**case.options, **own}, self._codec))
         job = Encoding(
             self._codec, coding, case.qp, case.mode, self._settings, always_signal=True, attributes=case.attributes
         )

@@ -61,6 +61,11 @@ class Setup:
         return (self.options, self.before, self.after) == (other.options, other.before, other.after)
 
 
+def offered[Value](options: Mapping[str, Value], codec: Codec) -> dict[str, Value]:
+    """An option whose name ends in `?` is only for the releases that have it."""
+    return {name.rstrip("?"): v for name, v in options.items() if name[-1] != "?" or name[:-1] in codec.options}
+
+
 @dataclass(frozen=True)
 class Condition:
     name: str
@@ -93,7 +98,7 @@ class Condition:
             known = MPEG_SEQUENCES[content.sequence]
             box = {"seqOrigin": ",".join(map(str, known.origin)), "seqSizeWhd": ",".join(map(str, known.size))}
             table = box | table | self.by_sequence.get((codec.family, content.sequence), {})
-        table = {name.rstrip("?"): v for name, v in table.items() if name[-1] != "?" or name[:-1] in codec.options}
+        table = offered(table, codec)
         qps, table = table.pop("qp"), {name: value for name, value in table.items() if value != "default"}
         return [
             Setup(f"r{at + 1:02d}", {name: _spelled(_value(v, at, content.precision)) for name, v in table.items()}, qp)
