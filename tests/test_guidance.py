@@ -118,7 +118,8 @@ def test_a_stream_carries_one_update_and_plays_from_a_later_period(bqe, codec, c
         for c in sources[:1]
     ] * 4
     frames, stream, shared = write_frames(tmp_path / "in", sources), tmp_path / "s.bin", ("--codec", codec.path)
-    bqe("encode", frames, "-o", stream, "--qp", 28, "--mode", "guided", "--option", "randomAccessPeriod=2", *shared)
+    coding = ("--qp", 28, "--mode", "guided", "--model", "small", "--option", "randomAccessPeriod=2")
+    bqe("encode", frames, "-o", stream, *coding, *shared)
     first, second = map(read_guide, survey(stream).user_data)
     assert first.update and second.activation.updated and not second.update
     bqe("decode", stream, "-o", tmp_path / "guided", *shared)

@@ -77,7 +77,7 @@ def entries_of(recipe: Recipe, objective: Objective, codecs: dict[str, Codec], c
             from_last = data.clips - 1 - index
             held = from_last % _HELD_OUT == 0 if data.meshes else from_last == 0
             entries.append(Entry(data, seed, index, folder, samples / f"{index:06d}.safetensors", held))
-    entries = [entry for entry in entries if _rank(entry) < recipe.subset]
+    entries = [entry for entry in entries if _rank(entry) < recipe.subset or entry.data.estimator_only]
     return sorted(entries, key=lambda entry: (entry.data.estimator_only, _rank(entry))) if recipe.overlap else entries
 
 
