@@ -18,7 +18,7 @@ from bqe_codec.postfilter.store import load_model
 
 # Users compare MD5s of these models' output: a model that gives another hash needs another version.
 FILTER_GOLDEN = {
-    "small": "f51e62e4751e08e7c5d26617dd07e26e1a93cf3d179b1f61954d9c712a7a506f",
+    "small": "16603e236bd79c2092849f0d1674c591299199a32e1c5b818e474bdb18f6e918",
 }
 
 

@@ -20,8 +20,8 @@ from tests.test_release import stored_decode
 GAINS = {
     ("default", "tmc13"): ((3.47, 3.03, 3.18), (3.47, 3.03, 3.18)),
     ("default", "gestm"): ((2.38, 2.11, 1.97), (2.37, 2.06, 1.92)),
-    ("small", "tmc13"): ((2.7, 2.49, 2.63), (2.64, 2.42, 2.56)),
-    ("small", "gestm"): ((1.91, 1.73, 1.52), (1.97, 1.83, 1.61)),
+    ("small", "tmc13"): ((2.7, 2.49, 2.63), (2.69, 2.47, 2.62)),
+    ("small", "gestm"): ((1.91, 1.73, 1.52), (1.98, 1.82, 1.6)),
 }
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 

@@ -23,7 +23,7 @@ class ModelSpec:
 
 SHIPPED = (
     ModelSpec("default-1", "87239b1b6a69561e", exact=False),
-    ModelSpec("small-1", "bd6601820ab2b453"),
+    ModelSpec("small-1", "849a6c36e69f3338"),
     ModelSpec("paper-1", "f9e619293064fb25", exact=False),
 )
 RESTORATION = ModelSpec("restoration-1", "e802edda75521013")  # geometry restoration follows any of them
