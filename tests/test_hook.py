@@ -181,9 +181,8 @@ def test_every_call_is_clean_under_address_sanitizer(clip, tmp_path):
         *includes,
         *sanitise,
     )
-    variables = FilterSettings(device="cpu", plugin=plugin).variables() | {
-        "ASAN_OPTIONS": "detect_leaks=0"
-    }  # Python frees little
+    variables = FilterSettings("small", "cpu", plugin=plugin).variables()
+    variables["ASAN_OPTIONS"] = "detect_leaks=0"  # Python frees little
     kinds = [(0, REFERENCE), (1, SLICE), (1, REFERENCE), (2, SLICE), (2, REFERENCE)]
     script = [frame(clip[1][i].positions, ycbcr(clip[1][i]), kind=kind, matrix=1) for i, kind in kinds]
     encoded = succeeded(host, tmp_path, script, variables | LoopSettings(True, True, 40, 32, 3).variables(), "encode")
