@@ -94,6 +94,6 @@ def libpython_path() -> Path:
     if (found := find_libpython()) is None or ".so" not in Path(found).name:
         raise BqeError(
             f"{sys.executable} has no shared libpython, which a codec needs to load Python: install your system's"
-            " libpython3 package, use conda-forge's Python, or build Python with --enable-shared"
+            " libpython3 package or conda-forge's libpython, or build Python with --enable-shared"
         )
     return Path(found)
